@@ -1,0 +1,1 @@
+//! An immutable table of kinds and resources.

@@ -1,0 +1,1 @@
+//! Finds webhooks that can lock a cluster out.

@@ -1,0 +1,10 @@
+//! `policyc check`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`policyc check` is unimplemented")
+}

@@ -1,0 +1,10 @@
+//! `policyc resolve`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`policyc resolve` is unimplemented")
+}

@@ -1,0 +1,1 @@
+//! Carries generate plans out, and keeps generated objects in step.

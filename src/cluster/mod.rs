@@ -1,0 +1,4 @@
+//! All that talks to an API server.
+
+pub mod generate;
+pub mod reads;

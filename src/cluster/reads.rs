@@ -1,0 +1,1 @@
+//! The cluster, as the generate planner reads it.

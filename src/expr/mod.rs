@@ -1,0 +1,4 @@
+//! JMESPath, CEL and templates.
+
+pub mod cel;
+pub mod jmespath;

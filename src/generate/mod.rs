@@ -1,0 +1,1 @@
+//! Plans what generate policies require.

@@ -1,0 +1,1 @@
+//! A policy's defaults, and the rules derived from it for Pod controllers.

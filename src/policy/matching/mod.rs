@@ -1,0 +1,1 @@
+//! Whether a policy acts on a request.

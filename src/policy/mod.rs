@@ -1,0 +1,4 @@
+//! The policy kinds as types.
+
+pub mod defaults;
+pub mod matching;
