@@ -1,0 +1,163 @@
+//! JSON input: one scan finds each object's bounds and type, and nothing is copied.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Deserializer, Value};
+
+use super::{Document, Error, MAX_DEPTH, is_list};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Header<'a> {
+    #[serde(default)]
+    api_version: String,
+    #[serde(default)]
+    kind: String,
+    /// `Some(None)` is `"items": null`, which Go writes for an empty List.
+    #[serde(borrow, default, deserialize_with = "present")]
+    items: Option<Option<Vec<&'a RawValue>>>,
+}
+
+fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
+}
+
+pub fn documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
+    let mut scan = Scan { lines: Lines::new(text), documents: Vec::new() };
+    let mut rest = text.trim_ascii_start();
+    while !rest.is_empty() {
+        rest = scan.take(rest)?.trim_ascii_start();
+    }
+    Ok(scan.documents)
+}
+
+pub fn value(text: &str) -> Result<Value, Error> {
+    let mut lines = Lines::new(text);
+    lines.check_depth(text)?;
+    serde_json::from_str(text).map_err(|error| lines.place(text, &error))
+}
+
+/// The top-level values of `text`, each with its first line; `None` unless all of it is JSON.
+pub fn roots(text: &str) -> Option<Vec<(&str, usize)>> {
+    let mut lines = Lines::new(text);
+    let roots = Deserializer::from_str(text).into_iter::<&RawValue>();
+    roots.map(|root| root.ok().map(|root| (root.get(), lines.line_of(root.get())))).collect()
+}
+
+/// The message of `error` without its position.
+pub fn cause(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    text.strip_suffix(&position).unwrap_or(&text).to_owned()
+}
+
+struct Scan<'a> {
+    lines: Lines<'a>,
+    documents: Vec<Document<'a>>,
+}
+
+impl<'a> Scan<'a> {
+    /// Takes the objects of the value that opens `text`, and returns the text after it.
+    fn take(&mut self, text: &'a str) -> Result<&'a str, Error> {
+        if text.starts_with('[') {
+            let (items, json) = self.first::<Vec<&RawValue>>(text)?;
+            self.take_items(items)?;
+            return Ok(&text[json.len()..]);
+        }
+        let (Header { api_version, kind, items }, json) = self.first(text)?;
+        match items {
+            Some(items) if is_list(&kind) => {
+                let start = self.documents.len();
+                self.take_items(items.unwrap_or_default())?;
+                let items = self.documents.split_off(start);
+                self.documents.extend(items.into_iter().map(|item| item.typed_by_list(&api_version, &kind)));
+            }
+            _ => {
+                let line = self.lines.line_of(json);
+                self.documents.push(Document { json: json.into(), api_version, kind, line });
+            }
+        }
+        Ok(&text[json.len()..])
+    }
+
+    fn take_items(&mut self, items: Vec<&'a RawValue>) -> Result<(), Error> {
+        items.into_iter().try_for_each(|item| self.take(item.get()).map(drop))
+    }
+
+    /// The value that opens `text`, and the part of the text that it spans.
+    fn first<T: Deserialize<'a>>(&mut self, text: &'a str) -> Result<(T, &'a str), Error> {
+        let mut stream = Deserializer::from_str(text).into_iter();
+        match stream.next() {
+            Some(Ok(value)) => {
+                let json = &text[..stream.byte_offset()];
+                self.lines.check_depth(json)?;
+                Ok((value, json))
+            }
+            Some(Err(error)) => Err(self.lines.place(text, &error)),
+            None => Err(Error::syntax(self.lines.line_of(text), 1, "expected an object")),
+        }
+    }
+}
+
+/// Finds the lines of slices of one text, which must be asked for in order.
+struct Lines<'a> {
+    text: &'a str,
+    offset: usize,
+    line: usize,
+}
+
+impl<'a> Lines<'a> {
+    fn new(text: &'a str) -> Self {
+        Self { text, offset: 0, line: 1 }
+    }
+
+    fn line_of(&mut self, slice: &str) -> usize {
+        let offset = slice.as_ptr().addr() - self.text.as_ptr().addr();
+        self.line += count(&self.text[self.offset..offset], |byte| byte == b'\n');
+        self.offset = offset;
+        self.line
+    }
+
+    fn position_of(&mut self, slice: &str) -> (usize, usize) {
+        let line = self.line_of(slice);
+        (line, self.text[..self.offset].chars().rev().take_while(|&c| c != '\n').count() + 1)
+    }
+
+    /// Places an error that was met in `slice`.
+    fn place(&mut self, slice: &str, error: &serde_json::Error) -> Error {
+        let (line, column) = self.position_of(slice);
+        match error.line() {
+            0 | 1 => Error::syntax(line, column + error.column().saturating_sub(1), cause(error)),
+            lines => Error::syntax(line + lines - 1, error.column().max(1), cause(error)),
+        }
+    }
+
+    /// serde_json skips over any depth, but refuses to decode what is deep.
+    fn check_depth(&mut self, json: &str) -> Result<(), Error> {
+        if count(json, |byte| byte == b'{' || byte == b'[') <= MAX_DEPTH {
+            return Ok(());
+        }
+        let (mut depth, mut quoted) = (0usize, false);
+        let mut bytes = json.bytes().enumerate();
+        while let Some((offset, byte)) = bytes.next() {
+            match byte {
+                b'"' => quoted = !quoted,
+                b'\\' => drop(bytes.next()),
+                b'{' | b'[' if !quoted && depth == MAX_DEPTH => {
+                    let (line, column) = self.position_of(&json[offset..]);
+                    return Err(Error::too_deep(line, column));
+                }
+                b'{' | b'[' if !quoted => depth += 1,
+                b'}' | b']' if !quoted => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Sums in bytes, a chunk at a time, which the compiler turns into vector instructions.
+fn count(text: &str, wanted: impl Fn(u8) -> bool) -> usize {
+    let in_chunk = |chunk: &[u8]| chunk.iter().map(|&byte| u8::from(wanted(byte))).sum::<u8>();
+    text.as_bytes().chunks(128).map(|chunk| usize::from(in_chunk(chunk))).sum()
+}
