@@ -5,6 +5,10 @@ use tonic::Status;
 use super::pb;
 use super::service::Service;
 
-pub async fn call(_service: &Service, _request: pb::DescribeRequest) -> Result<pb::DescribeResponse, Status> {
-    Err(Status::unimplemented("Describe"))
+pub async fn call(service: &Service, _request: pb::DescribeRequest) -> Result<pb::DescribeResponse, Status> {
+    Ok(pb::DescribeResponse {
+        version: env!("CARGO_PKG_VERSION").into(),
+        writes_allowed: service.allow_writes,
+        ..Default::default()
+    })
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod compile;
+pub mod convert;
 mod default;
 mod describe;
 mod evaluate;
@@ -9,8 +10,10 @@ mod explain;
 mod generate;
 mod reconcile;
 mod resolve;
+pub mod server;
 pub mod service;
 mod sync;
+mod workers;
 
 /// The types generated from `proto/`.
 pub mod pb {

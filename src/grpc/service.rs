@@ -1,16 +1,77 @@
 //! What all calls share, and the dispatch to their handlers.
 
+use std::sync::Arc;
+
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::pb;
+use super::workers::Workers;
 
 /// The responses of a streaming call.
 pub type Responses<T> = BoxStream<'static, Result<T, Status>>;
 
 /// The state that all calls share. Clones are cheap.
 #[derive(Clone)]
-pub struct Service {}
+pub struct Service {
+    pub allow_writes: bool,
+    /// Where UpdateRequests are stored.
+    pub namespace: Arc<str>,
+    /// The hosts that policies may call over HTTP.
+    pub allowed_hosts: Arc<[String]>,
+    /// Whether generating records reports.
+    pub reports: bool,
+    workers: Workers,
+}
+
+/// What the operator of a server decides about its calls.
+pub struct Settings {
+    pub allow_writes: bool,
+    pub namespace: String,
+    pub allowed_hosts: Vec<String>,
+    pub reports: bool,
+}
+
+impl Service {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            allow_writes: settings.allow_writes,
+            namespace: settings.namespace.into(),
+            allowed_hosts: settings.allowed_hosts.into(),
+            reports: settings.reports,
+            workers: Workers::for_this_machine(),
+        }
+    }
+
+    /// Completes once there is a catalog to answer from.
+    pub async fn has_catalog(&self) {}
+
+    /// Refuses `what`, such as "MODE_APPLY", unless the server was started with `--allow-writes`.
+    pub fn require_writes(&self, what: &str) -> Result<(), Status> {
+        if self.allow_writes {
+            return Ok(());
+        }
+        Err(Status::permission_denied(format!(
+            "{what} writes to the cluster, and this server was started without --allow-writes"
+        )))
+    }
+
+    /// Runs CPU-heavy work off the connection threads, when its turn comes. A panic becomes INTERNAL.
+    pub async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        self.workers.compute(work).await
+    }
+
+    /// As [`Self::compute`], for work that mostly waits for the cluster, and so takes nobody's turn.
+    pub async fn block<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        super::workers::on_own_thread(work).await
+    }
+}
 
 #[tonic::async_trait]
 impl pb::policy_service_server::PolicyService for Service {
