@@ -3,6 +3,7 @@
 //! A [`Request`] carries all that the server knows when it admits a change, so everything here is a
 //! function of a request and of k8s-openapi's types.
 
+mod event;
 pub mod names;
 mod request;
 pub mod rule;
