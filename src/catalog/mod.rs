@@ -11,6 +11,7 @@
 pub mod crd;
 pub mod discovery;
 mod miss;
+mod resolution;
 mod resource;
 mod selector;
 mod spelling;
@@ -23,6 +24,7 @@ use serde_json::Value;
 
 pub use self::crd::CrdError;
 use self::discovery::Listing;
+pub use self::resolution::Resolution;
 pub use self::resource::{GroupVersion, Resource, split_api_version};
 pub use self::selector::{KindSelector, SelectorError};
 use crate::glob;
