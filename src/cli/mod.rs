@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 mod check;
+pub mod cluster;
 mod compile;
 mod default;
 mod eval;

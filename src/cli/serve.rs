@@ -13,6 +13,7 @@ use clap::value_parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use super::cluster::ClusterArgs;
 use crate::grpc::server::{self, Address, Config, Limits, TlsFiles};
 use crate::grpc::service::{Service, Settings};
 
@@ -42,6 +43,10 @@ pub struct Args {
     /// The cluster to use, when not running in its Pod
     #[arg(long, env = "POLICYC_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+
+    /// Use no cluster, even in a Pod
+    #[arg(long, env = "POLICYC_OFFLINE", value_parser = BoolishValueParser::new())]
+    offline: bool,
 
     /// Let Reconcile, and Generate's writing modes, write to the cluster
     #[arg(long, env = "POLICYC_ALLOW_WRITES", value_parser = BoolishValueParser::new())]
@@ -154,12 +159,18 @@ async fn serve(args: Args) -> anyhow::Result<()> {
             _ = interrupt.recv() => {}
         }
     };
-    let service = Service::new(Settings {
-        allow_writes: args.allow_writes,
-        namespace: args.namespace,
-        allowed_hosts: args.allow_host,
-        reports: !args.no_reports,
-    });
+    // Not left to clap, for which a variable set to false would conflict too.
+    anyhow::ensure!(!args.offline || args.kubeconfig.is_none(), "--offline contradicts --kubeconfig");
+    let cluster = ClusterArgs { kubeconfig: args.kubeconfig, offline: args.offline }.connect().await?;
+    let service = Service::new(
+        cluster,
+        Settings {
+            allow_writes: args.allow_writes,
+            namespace: args.namespace,
+            allowed_hosts: args.allow_host,
+            reports: !args.no_reports,
+        },
+    );
     let tls = match args.tls {
         TlsArgs { tls_cert: Some(certificate), tls_key: Some(key), tls_client_ca: Some(client_ca) } => {
             Some(TlsFiles { certificate, key, client_ca })

@@ -7,6 +7,8 @@ use tonic::Status;
 
 use super::pb;
 use crate::admission::{Event, Operation, RequestError, User};
+use crate::catalog::{Catalog, Source};
+use crate::cluster::Unavailable;
 use crate::diagnostic::{Diagnostic, ObjectRef, Severity};
 use crate::manifest::{self, Document};
 
@@ -68,6 +70,26 @@ impl From<Diagnostic> for pb::Diagnostic {
             Severity::Error => pb::diagnostic::Severity::Error,
         };
         Self { severity: severity.into(), code: code.into(), message, object: object.map(Into::into), field }
+    }
+}
+
+impl From<&Catalog> for pb::Discovery {
+    fn from(catalog: &Catalog) -> Self {
+        let source = match catalog.source() {
+            Source::Embedded => pb::discovery::Source::Embedded,
+            Source::Cluster => pb::discovery::Source::Cluster,
+        };
+        Self {
+            source: source.into(),
+            kubernetes_version: catalog.kubernetes_version().into(),
+            stale_group_versions: catalog.stale_group_versions().into(),
+        }
+    }
+}
+
+impl From<Unavailable> for Status {
+    fn from(error: Unavailable) -> Self {
+        Self::unavailable(error.to_string())
     }
 }
 

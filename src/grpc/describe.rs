@@ -9,6 +9,8 @@ pub async fn call(service: &Service, _request: pb::DescribeRequest) -> Result<pb
     Ok(pb::DescribeResponse {
         version: env!("CARGO_PKG_VERSION").into(),
         writes_allowed: service.allow_writes,
+        // Absent while the cluster has not answered, which is when one most wants to ask.
+        discovery: service.catalog().ok().as_deref().map(Into::into),
         ..Default::default()
     })
 }

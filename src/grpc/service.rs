@@ -7,6 +7,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::pb;
 use super::workers::Workers;
+use crate::catalog::Catalog;
+use crate::cluster::{Catalogs, Cluster};
 
 /// The responses of a streaming call.
 pub type Responses<T> = BoxStream<'static, Result<T, Status>>;
@@ -14,6 +16,9 @@ pub type Responses<T> = BoxStream<'static, Result<T, Status>>;
 /// The state that all calls share. Clones are cheap.
 #[derive(Clone)]
 pub struct Service {
+    pub catalogs: Catalogs,
+    /// None when no cluster is configured.
+    pub cluster: Option<Cluster>,
     pub allow_writes: bool,
     /// Where UpdateRequests are stored.
     pub namespace: Arc<str>,
@@ -33,8 +38,11 @@ pub struct Settings {
 }
 
 impl Service {
-    pub fn new(settings: Settings) -> Self {
+    /// Starts following the cluster's discovery, on the current runtime.
+    pub fn new(cluster: Option<Cluster>, settings: Settings) -> Self {
         Self {
+            catalogs: cluster.clone().map_or_else(Catalogs::embedded, Catalogs::watching),
+            cluster,
             allow_writes: settings.allow_writes,
             namespace: settings.namespace.into(),
             allowed_hosts: settings.allowed_hosts.into(),
@@ -43,8 +51,19 @@ impl Service {
         }
     }
 
-    /// Completes once there is a catalog to answer from.
-    pub async fn has_catalog(&self) {}
+    /// UNAVAILABLE until the configured cluster has answered.
+    pub fn catalog(&self) -> Result<Arc<Catalog>, Status> {
+        Ok(self.catalogs.current()?)
+    }
+
+    /// The cluster, without which `what`, such as "Reconcile", is refused.
+    pub fn require_cluster(&self, what: &str) -> Result<&Cluster, Status> {
+        self.cluster.as_ref().ok_or_else(|| {
+            Status::failed_precondition(format!(
+                "{what} needs a cluster, and this server has none: run it in a Pod or with --kubeconfig"
+            ))
+        })
+    }
 
     /// Refuses `what`, such as "MODE_APPLY", unless the server was started with `--allow-writes`.
     pub fn require_writes(&self, what: &str) -> Result<(), Status> {

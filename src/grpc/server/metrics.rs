@@ -3,13 +3,16 @@
 use std::fmt;
 use std::time::Duration;
 
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Registry, Unit};
 use tonic::Code;
 
+use crate::cluster::Cluster;
 use crate::grpc::service::Service;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -57,8 +60,10 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn new(_service: Service) -> Self {
-        Self::default()
+    pub fn new(service: Service) -> Self {
+        let mut metrics = Self::default();
+        metrics.registry.register_collector(Box::new(State(service)));
+        metrics
     }
 
     pub fn call_began(&self, method: &'static str) {
@@ -72,6 +77,33 @@ impl Metrics {
         if let Some(latency) = latency {
             self.latency.get_or_create(&[("method", method)]).observe(latency.as_secs_f64());
         }
+    }
+}
+
+/// What the service counts for itself.
+struct State(Service);
+
+impl fmt::Debug for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("State").finish_non_exhaustive()
+    }
+}
+
+impl Collector for State {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let Self(service) = self;
+        let mut report = |name, help, metric: &dyn EncodeMetric| {
+            metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
+        };
+        if let Some(age) = service.catalogs.age() {
+            let help = "Time since the cluster last confirmed its kinds.";
+            report("discovery_age_seconds", help, &ConstGauge::new(age.as_secs_f64()))?;
+        }
+        if let Some(writes) = service.cluster.as_ref().map(Cluster::writes) {
+            report("writes", "Writes that the API server accepted.", &ConstCounter::new(writes.accepted))?;
+            report("failed_writes", "Writes that it did not.", &ConstCounter::new(writes.failed))?;
+        }
+        Ok(())
     }
 }
 

@@ -114,7 +114,7 @@ pub async fn serve(config: Config, service: Service, stop: impl Future<Output = 
             .await
     };
     let becoming_ready = async {
-        service.has_catalog().await;
+        service.catalogs.ready().await;
         health.set(ServingStatus::Serving).await;
         tracing::info!("serving");
     };
