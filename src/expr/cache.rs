@@ -24,7 +24,11 @@ impl<V> Cache<V> {
     }
 
     /// The value for `key`. `make` gives it with its weight in bytes, and runs outside the lock.
-    pub fn get_or_try<E>(&self, key: &str, make: impl FnOnce() -> Result<(V, usize), E>) -> Result<Arc<V>, E> {
+    pub fn get_or_try<E>(
+        &self,
+        key: &str,
+        make: impl FnOnce() -> Result<(V, usize), E>,
+    ) -> Result<Arc<V>, E> {
         if let Some((value, _)) = self.state.lock().entries.get(key) {
             return Ok(value.clone());
         }

@@ -11,7 +11,8 @@ pub fn parse(text: &str) -> Option<i64> {
     let mut total = 0_i128;
     loop {
         let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-        let (unit, tail) = tail.split_at(tail.find(|c: char| c.is_ascii_digit() || c == '.').unwrap_or(tail.len()));
+        let (unit, tail) =
+            tail.split_at(tail.find(|c: char| c.is_ascii_digit() || c == '.').unwrap_or(tail.len()));
         total += term(number, unit)?;
         rest = tail;
         if rest.is_empty() {
@@ -35,7 +36,8 @@ fn term(number: &str, unit: &str) -> Option<i128> {
         return None;
     }
     let fraction = &fraction[..fraction.len().min(18)];
-    let digits = |text: &str| if text.is_empty() { Some(0) } else { text.parse::<u64>().ok().map(i128::from) };
+    let digits =
+        |text: &str| if text.is_empty() { Some(0) } else { text.parse::<u64>().ok().map(i128::from) };
     Some(digits(whole)? * unit + digits(fraction)? * unit / 10_i128.pow(fraction.len() as u32))
 }
 

@@ -6,6 +6,7 @@ use std::cell::Cell;
 use serde_json::{Map, Value};
 
 use super::{Error, World};
+use crate::glob;
 
 const MAX_STEPS: usize = 5_000_000;
 const MAX_BYTES: usize = 128 << 20;
@@ -59,11 +60,21 @@ impl<'a> Env<'a> {
         self.step(1 + bytes / 32)
     }
 
+    /// Matches a wildcard pattern, whose worst case is the product of the lengths.
+    pub(super) fn glob(&self, pattern: &str, text: &str) -> Result<bool, Error> {
+        let passes = if glob::is_pattern(pattern) { pattern.len() } else { 1 };
+        self.scan(pattern.len() + passes.saturating_mul(text.len()))?;
+        Ok(glob::matches(pattern, text))
+    }
+
     /// Pays for memory, before it is taken.
     pub(super) fn allocate(&self, bytes: usize) -> Result<(), Error> {
         self.bytes.set(self.bytes.get().saturating_add(bytes));
         if self.bytes.get() > MAX_BYTES {
-            return Err(Error::limit(format!("evaluation passed the limit of {} MiB of values", MAX_BYTES >> 20)));
+            return Err(Error::limit(format!(
+                "evaluation passed the limit of {} MiB of values",
+                MAX_BYTES >> 20
+            )));
         }
         Ok(())
     }

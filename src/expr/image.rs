@@ -36,8 +36,9 @@ impl<'a> Reference<'a> {
         };
         let (path, tag) = name.split_once(':').map_or((name, None), |(path, tag)| (path, Some(tag)));
         let mut parts = [registry, Some(path), tag, digest].into_iter().zip(GRAMMAR.iter());
-        (path.len() <= MAX_PATH_BYTES && parts.all(|(part, rule)| part.is_none_or(|part| rule.is_match(part))))
-            .then_some(Self { registry, path, tag, digest })
+        (path.len() <= MAX_PATH_BYTES
+            && parts.all(|(part, rule)| part.is_none_or(|part| rule.is_match(part))))
+        .then_some(Self { registry, path, tag, digest })
     }
 }
 
@@ -73,7 +74,8 @@ impl Info {
             path: path.to_owned(),
             tag: tag.to_owned(),
             digest: digest.unwrap_or_default().to_owned(),
-            reference: digest.map_or_else(|| with_tag.clone(), |digest| format!("{registry}/{path}@{digest}")),
+            reference: digest
+                .map_or_else(|| with_tag.clone(), |digest| format!("{registry}/{path}@{digest}")),
             reference_with_tag: with_tag,
         })
     }

@@ -5,6 +5,7 @@
 
 pub mod cache;
 pub mod cel;
+pub mod conditions;
 pub mod duration;
 mod env;
 mod error;
@@ -14,6 +15,7 @@ pub mod json;
 pub mod quantity;
 pub mod random;
 pub mod re2;
+pub mod template;
 pub mod time;
 mod world;
 pub mod x509;

@@ -46,7 +46,10 @@ impl Quantity {
             Notation::Binary => {
                 (BigDecimal::new(digits << exponent, places), places == 0 && width + exponent * 3 / 10 <= 14)
             }
-            _ => (BigDecimal::new(digits, places - exponent), width + places <= 18 && places - exponent <= NANO),
+            _ => (
+                BigDecimal::new(digits, places - exponent),
+                width + places <= 18 && places - exponent <= NANO,
+            ),
         };
         if !compact {
             amount = amount.with_scale_round(NANO, RoundingMode::Up);
@@ -166,7 +169,9 @@ impl fmt::Display for Quantity {
         let exponent = (-self.amount.normalized().fractional_digit_count()).div_euclid(3) * 3;
         let (digits, _) = self.amount.with_scale(-exponent).into_bigint_and_scale();
         match usize::try_from((exponent + NANO) / 3).ok().and_then(|at| DECIMAL_SUFFIXES.get(at)) {
-            Some(suffix) if self.notation != Notation::Exponent || exponent == 0 => write!(f, "{digits}{suffix}"),
+            Some(suffix) if self.notation != Notation::Exponent || exponent == 0 => {
+                write!(f, "{digits}{suffix}")
+            }
             _ => write!(f, "{digits}e{exponent}"),
         }
     }

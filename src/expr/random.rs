@@ -9,13 +9,18 @@ const OPEN_REPEAT: u32 = 4096;
 const MAX_STEPS: usize = 1 << 18;
 
 pub fn generate(pattern: &str, world: &dyn World) -> Result<String, Error> {
+    generate_counting(pattern, world).map(|(text, _)| text)
+}
+
+/// The text, and the steps that it took.
+pub(super) fn generate_counting(pattern: &str, world: &dyn World) -> Result<(String, usize), Error> {
     if pattern.is_empty() {
         return Err(Error::failed("the pattern is empty"));
     }
     let tree = regex_syntax::parse(&re2::translate(pattern)?).map_err(|_| re2::invalid())?;
     let mut generator = Generator { world, out: String::new(), steps: 0 };
     generator.write(&tree)?;
-    Ok(generator.out)
+    Ok((generator.out, generator.steps))
 }
 
 struct Generator<'a> {
@@ -57,8 +62,8 @@ impl Generator<'_> {
         printable.intersect(class);
         let is_open = class.ranges().last()?.end() == char::MAX && !printable.ranges().is_empty();
         let ranges = if is_open { printable.ranges() } else { class.ranges() };
-        let mut choices = ranges.iter().flat_map(|range| range.start()..=range.end());
-        choices.nth(self.below(choices.clone().count()))
+        let index = self.below(ranges.iter().map(ClassUnicodeRange::len).sum());
+        ranges.iter().flat_map(|range| range.start()..=range.end()).nth(index).or(Some(ranges[0].start()))
     }
 
     fn below(&self, bound: usize) -> usize {

@@ -17,13 +17,21 @@ const MAX_REPEAT: u32 = 1000;
 
 /// The compiled form of `pattern`, cached.
 pub fn compile(pattern: &str) -> Result<Arc<Regex>, Error> {
+    compile_paying(pattern, |_| Ok(()))
+}
+
+/// As [`compile`]; `pay` is told the size of a program that had to be built, and may refuse it.
+pub fn compile_paying(
+    pattern: &str,
+    pay: impl FnOnce(usize) -> Result<(), Error>,
+) -> Result<Arc<Regex>, Error> {
     static CACHE: LazyLock<Cache<Regex>> = LazyLock::new(|| Cache::new(32 << 20));
     CACHE.get_or_try(pattern, || {
         let translated = translate(pattern)?;
         // The crate does not tell a program's size, so the smallest limit that admits it stands in.
         for limit in [32 << 10, 256 << 10, MAX_PROGRAM_BYTES] {
             match RegexBuilder::new(&translated).size_limit(limit).dfa_size_limit(2 * limit).build() {
-                Ok(regex) => return Ok((regex, 4 * limit)),
+                Ok(regex) => return pay(limit).map(|()| (regex, 4 * limit)),
                 Err(regex::Error::CompiledTooBig(_)) => {}
                 Err(_) => return Err(invalid()),
             }
@@ -41,7 +49,9 @@ pub(super) fn invalid() -> Error {
 /// The same expression in the syntax of the `regex` crate.
 pub(super) fn translate(pattern: &str) -> Result<String, Error> {
     if pattern.len() > MAX_PATTERN_BYTES {
-        return Err(Error::limit(format!("a regular expression passed the limit of {MAX_PATTERN_BYTES} bytes")));
+        return Err(Error::limit(format!(
+            "a regular expression passed the limit of {MAX_PATTERN_BYTES} bytes"
+        )));
     }
     Translator { rest: pattern, out: String::new() }.run().ok_or_else(invalid)
 }
@@ -129,7 +139,8 @@ impl<'a> Translator<'a> {
                 self.copy(end + 4);
             } else {
                 let low = self.atom()?;
-                let is_range = matches!(low, Atom::Literal(_)) && !self.rest.starts_with("-]") && self.eat("-");
+                let is_range =
+                    matches!(low, Atom::Literal(_)) && !self.rest.starts_with("-]") && self.eat("-");
                 self.push(low);
                 if is_range {
                     let high @ Atom::Literal(_) = self.atom()? else { return None };

@@ -190,7 +190,8 @@ impl Reader<'_> {
     }
 
     fn number(&mut self, least: usize, most: usize) -> Option<i32> {
-        let (digits, rest) = self.rest.split_at(self.rest.bytes().take(most).take_while(u8::is_ascii_digit).count());
+        let (digits, rest) =
+            self.rest.split_at(self.rest.bytes().take(most).take_while(u8::is_ascii_digit).count());
         self.rest = rest;
         digits.parse().ok().filter(|_| digits.len() >= least)
     }
@@ -230,21 +231,25 @@ impl Reader<'_> {
 
     fn abbreviation(&mut self) -> Option<()> {
         let capitals = self.rest.bytes().take_while(u8::is_ascii_uppercase).count();
-        let name = ["UTC", "GMT", "ChST", "MeST", "WITA"].into_iter().find(|name| self.rest.starts_with(name));
+        let name =
+            ["UTC", "GMT", "ChST", "MeST", "WITA"].into_iter().find(|name| self.rest.starts_with(name));
         let name = name.unwrap_or(&self.rest[..capitals]);
         self.rest = &self.rest[name.len()..];
         if matches!(name, "" | "GMT") && self.rest.starts_with(['+', '-']) {
             self.rest = &self.rest[1..];
             return self.number(1, 4).filter(|hours| *hours <= 23).map(|_| ());
         }
-        (name.len() == 3 || name == "WITA" || (matches!(name.len(), 4 | 5) && name.ends_with('T'))).then_some(())
+        (name.len() == 3 || name == "WITA" || (matches!(name.len(), 4 | 5) && name.ends_with('T')))
+            .then_some(())
     }
 
     fn finish(self) -> Option<Time> {
-        let mut date = Date::new(self.year as i16, self.month.unwrap_or(1) as i8, self.day.unwrap_or(1) as i8).ok()?;
+        let mut date =
+            Date::new(self.year as i16, self.month.unwrap_or(1) as i8, self.day.unwrap_or(1) as i8).ok()?;
         if let Some(day_of_year) = self.day_of_year {
             date = date.with().day_of_year(day_of_year as i16).build().ok()?;
-            let agrees = |stated: Option<i32>, found: i8| stated.is_none_or(|stated| stated == i32::from(found));
+            let agrees =
+                |stated: Option<i32>, found: i8| stated.is_none_or(|stated| stated == i32::from(found));
             (agrees(self.month, date.month()) && agrees(self.day, date.day())).then_some(())?;
         }
         let hour = match self.afternoon {
@@ -252,7 +257,8 @@ impl Reader<'_> {
             Some(false) if self.hour == 12 => 0,
             _ => self.hour,
         };
-        let clock = jiff::civil::Time::new(hour as i8, self.minute as i8, self.second as i8, self.nanos).ok()?;
+        let clock =
+            jiff::civil::Time::new(hour as i8, self.minute as i8, self.second as i8, self.nanos).ok()?;
         let offset = Offset::from_seconds(self.offset).ok()?;
         self.rest.is_empty().then_some(Time { local: date.to_datetime(clock), offset })
     }

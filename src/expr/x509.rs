@@ -23,10 +23,11 @@ pub fn decode(text: &str) -> Result<Value, Error> {
         return Err(Error::limit(format!("PEM text passed the limit of {MAX_PEM_BYTES} bytes")));
     }
     let malformed = |_| Error::failed("the PEM block is malformed");
-    let (_, pem) = parse_x509_pem(text.as_bytes()).map_err(|_| Error::failed("the text holds no PEM block"))?;
-    if pem.label == "CERTIFICATE" && !text.trim_start().starts_with("-----BEGIN CERTIFICATE REQUEST") {
+    let (_, pem) =
+        parse_x509_pem(text.as_bytes()).map_err(|_| Error::failed("the text holds no PEM block"))?;
+    if pem.label == "CERTIFICATE" {
         certificate(&X509Certificate::from_der(&pem.contents).map_err(malformed)?.1)
-    } else if pem.label.starts_with("CERTIFICATE") {
+    } else if pem.label == "CERTIFICATE REQUEST" {
         request(&X509CertificationRequest::from_der(&pem.contents).map_err(malformed)?.1)
     } else {
         Err(Error::failed("the PEM block is neither a CERTIFICATE nor a CERTIFICATE REQUEST"))
@@ -35,7 +36,8 @@ pub fn decode(text: &str) -> Result<Value, Error> {
 
 fn certificate(certificate: &X509Certificate<'_>) -> Result<Value, Error> {
     let time = |time: ASN1Time| {
-        super::time::Time::from_unix_nanos(i128::from(time.timestamp()) * 1_000_000_000).map(|time| time.to_string())
+        super::time::Time::from_unix_nanos(i128::from(time.timestamp()) * 1_000_000_000)
+            .map(|time| time.to_string())
     };
     let serial = decimal(certificate.raw_serial())?;
     let mut fields = object(json!({
@@ -145,7 +147,8 @@ fn extension_fields(extension: &X509Extension<'_>) -> Value {
         }
         ParsedExtension::AuthorityInfoAccess(access) => {
             let locations = |method: &str| {
-                let entries = access.accessdescs.iter().filter(|entry| entry.access_method.to_id_string() == method);
+                let entries =
+                    access.accessdescs.iter().filter(|entry| entry.access_method.to_id_string() == method);
                 list(entries.filter_map(|entry| uri(&entry.access_location)))
             };
             json!({
@@ -166,7 +169,10 @@ fn extension_fields(extension: &X509Extension<'_>) -> Value {
         }),
         ParsedExtension::NameConstraints(constraints) => {
             let mut fields = json!({"PermittedDNSDomainsCritical": extension.critical});
-            let sides = [("Permitted", &constraints.permitted_subtrees), ("Excluded", &constraints.excluded_subtrees)];
+            let sides = [
+                ("Permitted", &constraints.permitted_subtrees),
+                ("Excluded", &constraints.excluded_subtrees),
+            ];
             for (side, subtrees) in sides {
                 let names = || subtrees.iter().flatten().map(|subtree| &subtree.base);
                 fields[format!("{side}DNSDomains")] = list(names().filter_map(dns_name));
@@ -182,7 +188,8 @@ fn extension_fields(extension: &X509Extension<'_>) -> Value {
 fn name(name: &X509Name<'_>) -> Value {
     let values = |last_arc: u8| {
         let id = format!("2.5.4.{last_arc}");
-        let attributes = name.iter_attributes().filter(move |attribute| attribute.attr_type().to_id_string() == id);
+        let attributes =
+            name.iter_attributes().filter(move |attribute| attribute.attr_type().to_id_string() == id);
         attributes.filter_map(|attribute| attribute.as_str().ok())
     };
     let names = name
@@ -253,7 +260,9 @@ fn url(text: &str) -> Option<Value> {
 
 fn decimal(big_endian: &[u8]) -> Result<String, Error> {
     if big_endian.len() > MAX_NUMBER_BYTES {
-        return Err(Error::limit(format!("a key or serial number passed the limit of {MAX_NUMBER_BYTES} bytes")));
+        return Err(Error::limit(format!(
+            "a key or serial number passed the limit of {MAX_NUMBER_BYTES} bytes"
+        )));
     }
     Ok(BigUint::from_bytes_be(big_endian).to_string())
 }
