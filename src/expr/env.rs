@@ -38,18 +38,34 @@ impl Scope for Map<String, Value> {
 pub struct Env<'a> {
     pub(super) scope: &'a dyn Scope,
     pub(super) world: &'a dyn World,
+    own_budget: Budget,
+    shared_budget: Option<&'a Budget>,
+}
+
+/// The steps and bytes spent so far.
+#[derive(Debug, Default)]
+pub struct Budget {
     steps: Cell<usize>,
     bytes: Cell<usize>,
 }
 
 impl<'a> Env<'a> {
     pub fn new(scope: &'a dyn Scope, world: &'a dyn World) -> Self {
-        Self { scope, world, steps: Cell::new(0), bytes: Cell::new(0) }
+        Self { scope, world, own_budget: Budget::default(), shared_budget: None }
+    }
+
+    /// For work that spans several scopes, such as a loop, and must not multiply the limits.
+    pub fn sharing(budget: &'a Budget, scope: &'a dyn Scope, world: &'a dyn World) -> Self {
+        Self { shared_budget: Some(budget), ..Self::new(scope, world) }
+    }
+
+    fn budget(&self) -> &Budget {
+        self.shared_budget.unwrap_or(&self.own_budget)
     }
 
     pub(super) fn step(&self, steps: usize) -> Result<(), Error> {
-        self.steps.set(self.steps.get().saturating_add(steps));
-        if self.steps.get() > MAX_STEPS {
+        self.budget().steps.update(|spent| spent.saturating_add(steps));
+        if self.budget().steps.get() > MAX_STEPS {
             return Err(Error::limit(format!("evaluation passed the limit of {MAX_STEPS} steps")));
         }
         Ok(())
@@ -69,8 +85,8 @@ impl<'a> Env<'a> {
 
     /// Pays for memory, before it is taken.
     pub(super) fn allocate(&self, bytes: usize) -> Result<(), Error> {
-        self.bytes.set(self.bytes.get().saturating_add(bytes));
-        if self.bytes.get() > MAX_BYTES {
+        self.budget().bytes.update(|spent| spent.saturating_add(bytes));
+        if self.budget().bytes.get() > MAX_BYTES {
             return Err(Error::limit(format!(
                 "evaluation passed the limit of {} MiB of values",
                 MAX_BYTES >> 20

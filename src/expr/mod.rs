@@ -20,6 +20,6 @@ pub mod time;
 mod world;
 pub mod x509;
 
-pub use env::{Env, Scope};
+pub use env::{Budget, Env, Scope};
 pub use error::{Error, ErrorKind};
 pub use world::{FixedWorld, World};

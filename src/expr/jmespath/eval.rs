@@ -143,9 +143,10 @@ fn hash(entries: &[(String, Node)], at: At<'_>, env: &Env<'_>) -> Result<Value, 
 
 fn project(projection: &Projection, at: At<'_>, env: &Env<'_>) -> Result<Value, Error> {
     let Projection { source, elements, each } = projection;
+    // These hide even a failed function on their left.
+    let hides_failures = matches!(elements, Elements::Flattened | Elements::Values | Elements::Where(_));
     let source = match or_null(source, at, env) {
-        // `[]`, `*` and filters hide even a failed function on their left.
-        Err(error) if error.kind == ErrorKind::Failed && !matches!(elements, Elements::All) => NULL,
+        Err(error) if error.kind == ErrorKind::Failed && hides_failures => NULL,
         source => source?,
     };
     let mut results = Vec::new();

@@ -118,7 +118,7 @@ impl Lowering<'_> {
             }
             // `@.name` must not load every name of a scope.
             Ast::Subexpr { lhs, rhs, .. } if matches!(*lhs, Ast::Identity { .. }) => self.node(*rhs),
-            Ast::Subexpr { lhs, rhs, .. } => self.pair(*lhs, *rhs).map(Node::Path),
+            Ast::Subexpr { lhs, rhs, .. } => self.path(*lhs, *rhs),
             Ast::Or { lhs, rhs, .. } => self.pair(*lhs, *rhs).map(Node::Or),
             Ast::And { lhs, rhs, .. } => self.pair(*lhs, *rhs).map(Node::And),
             Ast::Not { node, .. } => self.node(*node).map(|node| Node::Not(node.into())),
@@ -141,6 +141,19 @@ impl Lowering<'_> {
 
     fn pair(&mut self, left: Ast, right: Ast) -> Result<Box<[Node; 2]>, Error> {
         Ok(Box::new([self.node(left)?, self.node(right)?]))
+    }
+
+    fn path(&mut self, left: Ast, right: Ast) -> Result<Node, Error> {
+        Ok(match (self.node(left)?, self.node(right)?) {
+            // What is sliced belongs to the projection, where an absent key is null.
+            (left, Node::Project(mut slice))
+                if matches!((&slice.source, &slice.elements), (Node::Current, Elements::Slice { .. })) =>
+            {
+                slice.source = left;
+                Node::Project(slice)
+            }
+            (left, right) => Node::Path(Box::new([left, right])),
+        })
     }
 
     fn nodes(&mut self, asts: Vec<Ast>) -> Result<Vec<Node>, Error> {
