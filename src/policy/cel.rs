@@ -58,9 +58,6 @@ impl Scope {
     }
 }
 
-/// One rule asks for at most this many combinations of group, version and resource.
-pub const MAX_RULE_COMBINATIONS: usize = 10_000;
-
 const SPEC_KEYS: [&str; 22] = [
     "matchConstraints",
     "validations",
@@ -156,7 +153,7 @@ impl ResourceRule {
         if !listed.is_set() {
             listed.error("invalid-value", "operations must list at least one name");
         }
-        let mut rule = Self {
+        Self {
             groups: required("apiGroups", Some("*")),
             versions: required("apiVersions", Some("*")),
             resources: required("resources", None),
@@ -168,15 +165,6 @@ impl ResourceRule {
                 _ => Scope::Any,
             },
             names: field.get("resourceNames").all_strings(),
-        };
-        if rule.groups.len().saturating_mul(rule.versions.len() * rule.resources.len()) > MAX_RULE_COMBINATIONS {
-            let message = format!(
-                "the rule's lists make more than {MAX_RULE_COMBINATIONS} combinations, so its resources are routed \
-                 from every group and version"
-            );
-            field.warning("rule-too-large", message);
-            (rule.groups, rule.versions) = (vec!["*".to_owned()], vec!["*".to_owned()]);
         }
-        rule
     }
 }

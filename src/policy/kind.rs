@@ -59,6 +59,12 @@ const OTHER_KINDS: [&str; 7] = [
     "UpdateRequest",
 ];
 
+/// Every kind in every version, such as `policies.kyverno.io/v1/ValidatingPolicy`.
+pub fn supported_kinds() -> Vec<String> {
+    let in_full = |it: &'static PolicyKind| it.versions.iter().map(|version| format!("{}/{version}/{}", it.group, it.kind));
+    POLICY_KINDS.iter().flat_map(in_full).collect()
+}
+
 fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or(api_version, |(group, _)| group)
 }

@@ -19,7 +19,7 @@ use crate::admission::names;
 use crate::diagnostic::{Diagnostic, ObjectRef};
 pub use cel::CelPolicy;
 pub use classic::ClassicPolicy;
-pub use kind::{Family, POLICY_KINDS, PolicyKind};
+pub use kind::{Family, POLICY_KINDS, PolicyKind, supported_kinds};
 pub use operations::Operations;
 pub use preconditions::allowed_by_cel;
 use reader::{Field, Findings};
