@@ -117,7 +117,9 @@ pub(super) fn read(root: &Field<'_>, family: Family) -> (WebhookSettings, Body) 
         // A rule that names nothing excludes nothing.
         if understood { rule } else { ResourceRule::default() }
     };
-    let is = |field: Field<'_>, choices: [&'static str; 2]| field.choice(&choices).is_some() && field.text() == Some(choices[1]);
+    let is = |field: Field<'_>, choices: [&'static str; 2]| {
+        field.choice(&choices).is_some() && field.text() == Some(choices[1])
+    };
     let autogen = spec.get("autogen");
     let pod_controllers = autogen.get("podControllers");
     let controllers = pod_controllers.get("controllers");

@@ -103,7 +103,9 @@ pub(super) fn read(root: &Field<'_>) -> (WebhookSettings, Body) {
     let settings = WebhookSettings {
         admission: spec.get("admission").flag().unwrap_or(true),
         enforced_natively: generated.unwrap_or(false),
-        failure_policy: FailurePolicy::read(&own_failure).or(FailurePolicy::read(&failure)).unwrap_or_default(),
+        failure_policy: FailurePolicy::read(&own_failure)
+            .or(FailurePolicy::read(&failure))
+            .unwrap_or_default(),
         timeout_seconds: read_timeout(&own_timeout).or(read_timeout(&timeout)),
         conditions: read_conditions(&own.get("matchConditions")),
     };
@@ -115,7 +117,8 @@ pub(super) fn read(root: &Field<'_>) -> (WebhookSettings, Body) {
     let annotations = metadata.get("annotations");
     let controllers = annotations.get(ANNOTATION).text().map(str::to_owned);
     if controllers.as_deref() == Some("all") {
-        let message = format!("Kyverno refuses \"all\" for {ANNOTATION}; leave the annotation out to mean all");
+        let message =
+            format!("Kyverno refuses \"all\" for {ANNOTATION}; leave the annotation out to mean all");
         annotations.error("invalid-value", message);
     }
     (settings, Body::Classic(ClassicPolicy { rules, controllers }))
@@ -136,7 +139,9 @@ impl Rule {
         }
         let matches = Match::from_field(&field.get("match"));
         if matches.kinds().next().is_none() {
-            field.get("match").error("no-kinds", "the rule names no kinds, so no request can be routed to it");
+            field
+                .get("match")
+                .error("no-kinds", "the rule names no kinds, so no request can be routed to it");
         } else if let Some(index) = matches.blocks.iter().position(|block| block.kinds.is_empty())
             && matches.form == super::filter::Form::Any
         {
@@ -151,9 +156,12 @@ impl Rule {
 impl Actions {
     fn read(rule: &Field<'_>) -> Self {
         let (validate, mutate, images) = (rule.get("validate"), rule.get("mutate"), rule.get("verifyImages"));
-        let any_set = |body: &Field<'_>, keys: &[&str]| body.is_set() && keys.iter().any(|key| body.get(key).is_set());
+        let any_set =
+            |body: &Field<'_>, keys: &[&str]| body.is_set() && keys.iter().any(|key| body.get(key).is_set());
         let has_targets = mutate.is_set() && !mutate.get("targets").is_null();
-        let required = |entry: Field<'_>| ["required", "verifyDigest"].map(|key| entry.get(key).flag()) != [Some(false); 2];
+        let required = |entry: Field<'_>| {
+            ["required", "verifyDigest"].map(|key| entry.get(key).flag()) != [Some(false); 2]
+        };
         Self {
             validates: validate.is_set(),
             verifies_manifests: validate.get("manifests").is_set(),

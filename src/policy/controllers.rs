@@ -1,9 +1,9 @@
 //! Which Pod controllers a policy about Pods also applies to (Kyverno's "autogen").
 
+use super::Family;
 use super::cel::CelPolicy;
 use super::classic::{ClassicPolicy, Rule};
 use super::filter::{Block, Form};
-use super::Family;
 use crate::catalog::KindSelector;
 
 pub const ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
@@ -19,7 +19,12 @@ pub struct Controller {
     pub selector: &'static str,
 }
 
-const fn controller(group: &'static str, resource: &'static str, kind: &'static str, selector: &'static str) -> Controller {
+const fn controller(
+    group: &'static str,
+    resource: &'static str,
+    kind: &'static str,
+    selector: &'static str,
+) -> Controller {
     Controller { group, resource, kind, selector }
 }
 
@@ -80,7 +85,10 @@ fn pod_subresource(selector: &str) -> Option<String> {
     match selector {
         "Pod" => Some(String::new()),
         _ if !selector.contains("Pod") => None,
-        _ => KindSelector::parse(selector).ok().filter(|it| it.kind == "Pod").map(|it| it.subresource.to_string()),
+        _ => KindSelector::parse(selector)
+            .ok()
+            .filter(|it| it.kind == "Pod")
+            .map(|it| it.subresource.to_string()),
     }
 }
 
@@ -96,7 +104,9 @@ impl ClassicPolicy {
         }
         let mut listed: Vec<&str> = match self.controllers.as_deref() {
             None | Some("all") => CONTROLLERS.iter().map(|controller| controller.kind).collect(),
-            Some(list) => list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none")).collect(),
+            Some(list) => {
+                list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none")).collect()
+            }
         };
         listed.sort_unstable();
         listed.dedup();
@@ -116,7 +126,8 @@ impl ClassicPolicy {
 
     /// A term about the Pod's own name or labels has no counterpart on its controller.
     fn suits_controllers(&self) -> bool {
-        let blocks = || self.rules.iter().flat_map(|rule| rule.matches.blocks.iter().chain(&rule.excludes.blocks));
+        let blocks =
+            || self.rules.iter().flat_map(|rule| rule.matches.blocks.iter().chain(&rule.excludes.blocks));
         let is_about_the_pod_itself = |block: &Block| {
             !block.names.is_empty()
                 || block.selector.is_some()
@@ -124,7 +135,8 @@ impl ClassicPolicy {
                 || (block.kinds.len() > 1 && lists_pod(block))
         };
         let is_workload = |kind: &String| {
-            pod_subresource(kind).is_some_and(|sub| sub.is_empty()) || CONTROLLERS.iter().any(|it| it.kind == kind)
+            pod_subresource(kind).is_some_and(|sub| sub.is_empty())
+                || CONTROLLERS.iter().any(|it| it.kind == kind)
         };
         !self.rules.iter().any(|rule| rule.generate.is_some() || rule.actions.uses_json_patch)
             && !blocks().any(is_about_the_pod_itself)
@@ -145,13 +157,15 @@ impl Rule {
 impl CelPolicy {
     /// The controllers that the policy also applies to, sorted by kind.
     pub fn pod_controllers(&self, family: Family) -> Vec<&'static Controller> {
-        let selects_objects = self.object_selector.as_ref().is_some_and(|selector| *selector != Default::default());
+        let selects_objects =
+            self.object_selector.as_ref().is_some_and(|selector| *selector != Default::default());
         let is_about_pods = matches!(self.rules.as_slice(), [rule]
             if rule.groups == [""] && rule.versions == ["v1"] && rule.resources == ["pods"] && rule.names.is_empty());
         if family == Family::Generating || !is_about_pods || selects_objects || !self.excluded.is_empty() {
             return Vec::new();
         }
-        let is_listed = |resource| self.controllers.as_ref().is_none_or(|listed| listed.iter().any(|it| it == resource));
+        let is_listed =
+            |resource| self.controllers.as_ref().is_none_or(|listed| listed.iter().any(|it| it == resource));
         // These policy kinds never apply to a ReplicationController.
         CONTROLLERS.iter().filter(|it| !it.group.is_empty() && is_listed(it.resource)).collect()
     }

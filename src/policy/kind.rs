@@ -26,7 +26,13 @@ const CLASSIC_GROUP: &str = "kyverno.io";
 const CEL_GROUP: &str = "policies.kyverno.io";
 
 const fn classic(kind: &'static str, namespaced: bool) -> PolicyKind {
-    PolicyKind { group: CLASSIC_GROUP, versions: &["v1", "v2beta1"], kind, family: Family::Classic, namespaced }
+    PolicyKind {
+        group: CLASSIC_GROUP,
+        versions: &["v1", "v2beta1"],
+        kind,
+        family: Family::Classic,
+        namespaced,
+    }
 }
 
 const fn cel(kind: &'static str, family: Family, namespaced: bool) -> PolicyKind {
@@ -45,7 +51,11 @@ pub static POLICY_KINDS: [PolicyKind; 11] = [
     cel("NamespacedGeneratingPolicy", Family::Generating, true),
     cel("ImageValidatingPolicy", Family::ImageValidating, false),
     cel("NamespacedImageValidatingPolicy", Family::ImageValidating, true),
-    PolicyKind { group: CLASSIC_GROUP, versions: &["v2alpha1"], ..cel("ValidatingPolicy", Family::Validating, false) },
+    PolicyKind {
+        group: CLASSIC_GROUP,
+        versions: &["v2alpha1"],
+        ..cel("ValidatingPolicy", Family::Validating, false)
+    },
 ];
 
 /// Kyverno's other kinds, which must not be taken for misspelt policies.
@@ -61,7 +71,9 @@ const OTHER_KINDS: [&str; 7] = [
 
 /// Every kind in every version, such as `policies.kyverno.io/v1/ValidatingPolicy`.
 pub fn supported_kinds() -> Vec<String> {
-    let in_full = |it: &'static PolicyKind| it.versions.iter().map(|version| format!("{}/{version}/{}", it.group, it.kind));
+    let in_full = |it: &'static PolicyKind| {
+        it.versions.iter().map(|version| format!("{}/{version}/{}", it.group, it.kind))
+    };
     POLICY_KINDS.iter().flat_map(in_full).collect()
 }
 
@@ -88,7 +100,10 @@ impl PolicyKind {
                 Some((_, version)) if exact.versions.contains(&version) => {}
                 Some((_, version)) if !version.is_empty() => root.get("apiVersion").warning(
                     "unknown-version",
-                    format!("{api_version} is not a known version of {kind}; it is read as {}", exact.versions[0]),
+                    format!(
+                        "{api_version} is not a known version of {kind}; it is read as {}",
+                        exact.versions[0]
+                    ),
                 ),
                 _ => exact.report_api_version(root, api_version),
             }
@@ -127,11 +142,14 @@ impl PolicyKind {
             () if has("generate") => Family::Generating,
             () => return None,
         };
-        POLICY_KINDS.iter().find(|known| known.family == family && known.namespaced != object.namespace.is_empty())
+        POLICY_KINDS
+            .iter()
+            .find(|known| known.family == family && known.namespaced != object.namespace.is_empty())
     }
 
     fn report_api_version(&self, root: &Field<'_>, written: &str) {
-        let message = format!("{written:?} has no {}; did you mean {}/{}?", self.kind, self.group, self.versions[0]);
+        let message =
+            format!("{written:?} has no {}; did you mean {}/{}?", self.kind, self.group, self.versions[0]);
         root.get("apiVersion").error("invalid-policy-kind", message);
     }
 }

@@ -120,7 +120,8 @@ fn check_identity(metadata: &Field<'_>, reference: &ObjectRef, kind: &PolicyKind
     if reference.name.is_empty() {
         metadata.get("name").error("invalid-name", "the policy has no name");
     } else if !names::is_dns_subdomain(&reference.name) {
-        let message = format!("{:?} is not a name: use lower-case letters, digits, '-' and '.'", reference.name);
+        let message =
+            format!("{:?} is not a name: use lower-case letters, digits, '-' and '.'", reference.name);
         metadata.get("name").error("invalid-name", message);
     }
     if kind.namespaced && reference.namespace.is_empty() {

@@ -11,7 +11,8 @@ use super::reader::Field;
 use super::tree::Node;
 
 pub(super) fn operations(rule: &Field<'_>) -> Operations {
-    let shadows_request = rule.get("context").items().any(|entry| entry.get("name").text() == Some("request"));
+    let shadows_request =
+        rule.get("context").items().any(|entry| entry.get("name").text() == Some("request"));
     let preconditions = rule.get("preconditions");
     let all_of = |list: &Field<'_>| list.items().fold(Operations::ALL, |left, item| left & allowed_by(&item));
     let classic = match preconditions.node {
@@ -27,11 +28,14 @@ pub(super) fn operations(rule: &Field<'_>) -> Operations {
         return classic;
     }
     let expressions = rule.get("celPreconditions");
-    expressions.items().fold(classic, |left, item| left & allowed_by_cel(item.get("expression").text().unwrap_or("")))
+    expressions
+        .items()
+        .fold(classic, |left, item| left & allowed_by_cel(item.get("expression").text().unwrap_or("")))
 }
 
 fn allowed_by(condition: &Field<'_>) -> Operations {
-    let is_literal = |node: &Node<'_>| matches!(node, Node::Text(text) if !text.contains("{{") && !text.contains("$("));
+    let is_literal =
+        |node: &Node<'_>| matches!(node, Node::Text(text) if !text.contains("{{") && !text.contains("$("));
     let (key, value) = (condition.get("key"), condition.get("value"));
     let has_literal_value = match value.node {
         Node::List(items) => items.iter().all(is_literal),
@@ -54,7 +58,8 @@ fn is_operation_variable(key: &str) -> bool {
     let Some(rest) = inside.and_then(|inside| inside.trim().strip_prefix("request.operation")) else {
         return false;
     };
-    let fallback = || rest.trim_start().strip_prefix("||")?.trim_start().strip_prefix('\'')?.strip_suffix('\'');
+    let fallback =
+        || rest.trim_start().strip_prefix("||")?.trim_start().strip_prefix('\'')?.strip_suffix('\'');
     rest.is_empty() || fallback().is_some_and(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()))
 }
 
@@ -62,7 +67,10 @@ fn is_operation_variable(key: &str) -> bool {
 pub fn allowed_by_cel(expression: &str) -> Operations {
     static COMPARISON: LazyLock<Option<Regex>> = LazyLock::new(|| {
         let word = r#"(?:'[A-Z]+'|"[A-Z]+")"#;
-        Regex::new(&format!(r"(?-u)^\s*request\.operation\s*(?:[=!]=\s*{word}|in\s*\[(?:\s*{word}\s*,?)*\s*\])\s*$")).ok()
+        Regex::new(&format!(
+            r"(?-u)^\s*request\.operation\s*(?:[=!]=\s*{word}|in\s*\[(?:\s*{word}\s*,?)*\s*\])\s*$"
+        ))
+        .ok()
     });
     let is_comparison = expression.trim_start().starts_with("request.operation")
         && COMPARISON.as_ref().is_some_and(|pattern| pattern.is_match(expression));

@@ -103,7 +103,9 @@ impl<'a> Field<'a> {
     }
 
     pub fn entries(&'a self) -> impl Iterator<Item = (&'a str, Self)> {
-        self.pairs().iter().map(|(key, node)| (key.as_ref(), Self { node, step: Step::Key(self, key), ..*self }))
+        self.pairs()
+            .iter()
+            .map(|(key, node)| (key.as_ref(), Self { node, step: Step::Key(self, key), ..*self }))
     }
 
     /// A list's items. A lone value, the usual slip, is an error and counts as the only item.

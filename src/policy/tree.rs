@@ -56,7 +56,9 @@ impl<'a> Node<'a> {
             Self::Number(number) => (*number).into(),
             Self::Text(text) => text.as_ref().into(),
             Self::List(items) => items.iter().map(Self::to_value).collect(),
-            Self::Map(entries) => entries.iter().map(|(key, node)| (key.to_string(), node.to_value())).collect(),
+            Self::Map(entries) => {
+                entries.iter().map(|(key, node)| (key.to_string(), node.to_value())).collect()
+            }
         }
     }
 }
