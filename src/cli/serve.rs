@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use super::cluster::ClusterArgs;
+use crate::admission::names;
 use crate::grpc::server::{self, Address, Config, Limits, TlsFiles};
 use crate::grpc::service::{Service, Settings};
 
@@ -52,9 +53,9 @@ pub struct Args {
     #[arg(long, env = "POLICYC_ALLOW_WRITES", value_parser = BoolishValueParser::new())]
     allow_writes: bool,
 
-    /// Where UpdateRequests are stored
-    #[arg(long, env = "POLICYC_NAMESPACE", default_value = "policyc")]
-    namespace: String,
+    /// Where UpdateRequests are stored [default: the Pod's own, or that of the kubeconfig's context]
+    #[arg(long, env = "POLICYC_NAMESPACE", value_parser = parse_namespace)]
+    namespace: Option<String>,
 
     /// A host that generate policies may call over HTTP; may repeat. By default there is none
     #[arg(long, env = "POLICYC_ALLOW_HOST", value_name = "HOST", value_delimiter = ',')]
@@ -135,6 +136,10 @@ fn parse_mode(text: &str) -> Result<u32, &'static str> {
     u32::from_str_radix(text, 8).ok().filter(|&mode| mode <= 0o777).ok_or("expected octal, such as 0660")
 }
 
+fn parse_namespace(text: &str) -> Result<String, &'static str> {
+    names::is_dns_label(text).then(|| text.into()).ok_or("expected lower-case letters, digits and hyphens")
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_logging(&args.telemetry);
     // These threads only move bytes and answer from memory; heavy work has threads of its own.
@@ -162,11 +167,13 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     // Not left to clap, for which a variable set to false would conflict too.
     anyhow::ensure!(!args.offline || args.kubeconfig.is_none(), "--offline contradicts --kubeconfig");
     let cluster = ClusterArgs { kubeconfig: args.kubeconfig, offline: args.offline }.connect().await?;
+    let own_namespace = || cluster.as_ref().map(|cluster| cluster.client().default_namespace().to_owned());
+    let namespace = args.namespace.or_else(own_namespace).unwrap_or_default();
     let service = Service::new(
         cluster,
         Settings {
             allow_writes: args.allow_writes,
-            namespace: args.namespace,
+            namespace,
             allowed_hosts: args.allow_host,
             reports: !args.no_reports,
         },

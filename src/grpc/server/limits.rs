@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
+use tonic::metadata::MetadataValue;
 
 /// The request header in which a client states how large a response it accepts.
 pub const MAX_RESPONSE_HEADER: &str = "policyc-max-response-bytes";
@@ -76,8 +77,12 @@ impl Capacity {
     }
 }
 
+/// Unlike a request that is too large, this one may succeed later, and says so in gRPC's own way.
 fn busy(limit: String) -> Status {
-    Status::resource_exhausted(format!("the server is at its limit: {limit}; try again shortly"))
+    let mut status =
+        Status::resource_exhausted(format!("the server is at its limit: {limit}; try again shortly"));
+    status.metadata_mut().insert("grpc-retry-pushback-ms", MetadataValue::from_static("200"));
+    status
 }
 
 /// The size of the largest response message that one client accepts.
