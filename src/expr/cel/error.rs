@@ -1,5 +1,7 @@
 //! Why an expression has no value.
 
+use crate::expr;
+
 /// The message names the expression's own text and the types involved, never data: that may be a Secret's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -37,5 +39,14 @@ impl Error {
 
     pub(super) fn unknown(what: &str) -> Self {
         Self { kind: ErrorKind::Unknown, message: format!("depends on {what}, which is not known here") }
+    }
+}
+
+impl From<expr::Error> for Error {
+    fn from(error: expr::Error) -> Self {
+        match error.kind {
+            expr::ErrorKind::Limit => Self::limit(error.message),
+            _ => Self::failed(error.message),
+        }
     }
 }

@@ -85,3 +85,8 @@ pub fn unknown(name: &str) -> Error {
     };
     Error::invalid(format!("unknown function {bare:.100}{hint}"))
 }
+
+#[cfg(test)]
+pub fn all() -> impl Iterator<Item = &'static Function> {
+    FUNCTIONS.values()
+}
