@@ -108,11 +108,19 @@ impl Catalogs {
 
     /// A catalog recent enough to confirm that a kind is absent. All callers share one refresh.
     pub async fn refresh_after_miss(&self) -> Result<Arc<Catalog>, Unavailable> {
+        self.answer(Instant::now()).await
+    }
+
+    /// A catalog that was read after this call began.
+    pub async fn refresh(&self) -> Result<Arc<Catalog>, Unavailable> {
+        self.answer(Instant::now() + FRESH_FOR).await
+    }
+
+    async fn answer(&self, miss: Instant) -> Result<Arc<Catalog>, Unavailable> {
         if self.task.is_none() {
             return self.current();
         }
-        let miss = Instant::now();
-        self.shared.last_miss.send_replace(miss);
+        self.shared.last_miss.send_modify(|last| *last = miss.max(*last));
         let mut attempts = self.shared.attempt.subscribe();
         let answered = attempts.wait_for(|attempt| attempt.as_ref().is_some_and(|it| it.answers(miss)));
         if timeout(LONGEST_WAIT_AFTER_MISS, answered).await.is_err() {

@@ -46,6 +46,13 @@ pub struct Page {
     pub resource_version: String,
 }
 
+impl Metadata {
+    /// Orders the versions of one resource's objects; 0 from a server whose versions are not numbers.
+    pub fn revision(&self) -> u64 {
+        self.resource_version.parse().unwrap_or(0)
+    }
+}
+
 impl Object {
     pub fn value(&self) -> Result<Value, Error> {
         Ok(serde_json::from_str(&self.json)?)
