@@ -15,6 +15,7 @@ pub mod reads;
 mod request;
 mod target;
 mod watch;
+pub mod webhooks;
 
 pub use self::backoff::Backoff;
 pub use self::catalogs::{Catalogs, Unavailable};

@@ -1,0 +1,1 @@
+//! Reads what Check and Explain need of a cluster.
