@@ -64,7 +64,10 @@ fn decode(reader: impl Read) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is over the limit of {} MiB", MAX_FILE_BYTES >> 20);
-    String::from_utf8(bytes).context("it is not UTF-8")
+    // As for kubectl, a byte order mark makes it UTF-16, which is what PowerShell's `>` writes.
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "it is not valid {}; save it as UTF-8", encoding.name());
+    Ok(text.into_owned())
 }
 
 /// Hidden entries are left out: `.git`, and the second copy of each file in a mounted ConfigMap.
