@@ -26,6 +26,14 @@ impl<'a> Target<'a> {
         Self::under(request, &request.resource)
     }
 
+    /// As a rule names it: `pods` or `pods/exec`.
+    pub fn entry(&self) -> String {
+        match self.subresource {
+            "" => self.resource.into(),
+            subresource => format!("{}/{subresource}", self.resource),
+        }
+    }
+
     fn under(request: &'a Request, resource: &'a GroupVersionResource) -> Self {
         Self {
             operation: request.operation,
@@ -83,14 +91,30 @@ fn listed<T>(list: &Option<Vec<T>>) -> &[T] {
 
 impl Rule<'_> {
     pub fn covers(&self, target: &Target) -> bool {
-        let allows = |list: &[String], value: &str| list.iter().any(|entry| entry == value || entry == "*");
-        allows(self.groups, target.group)
+        self.has_resource(target)
             && allows(self.versions, target.version)
-            && allows(self.operations, target.operation.as_str())
-            && (self.scope == "*" || self.scope == if target.namespaced { "Namespaced" } else { "Cluster" })
-            && self.resources.iter().any(|entry| entry_covers(entry, target.resource, target.subresource))
+            && self.has_operation(target.operation)
+            && self.has_scope(target.namespaced)
             && (self.names.is_empty() || self.names.iter().any(|name| name == target.name))
     }
+
+    /// Whether it has the target's group, resource and subresource.
+    pub fn has_resource(&self, target: &Target) -> bool {
+        allows(self.groups, target.group)
+            && self.resources.iter().any(|entry| entry_covers(entry, target.resource, target.subresource))
+    }
+
+    pub fn has_operation(&self, operation: Operation) -> bool {
+        allows(self.operations, operation.as_str())
+    }
+
+    pub fn has_scope(&self, namespaced: bool) -> bool {
+        self.scope == "*" || self.scope == if namespaced { "Namespaced" } else { "Cluster" }
+    }
+}
+
+fn allows(list: &[String], value: &str) -> bool {
+    list.iter().any(|entry| entry == value || entry == "*")
 }
 
 /// Whether one entry of `resources` covers a resource: `pods/*` covers `pods` too, and `*` covers no

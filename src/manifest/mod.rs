@@ -35,7 +35,12 @@ pub struct Document<'a> {
 impl Document<'_> {
     /// The object as a `T`. A failure is placed at the start of the object.
     pub fn decode<'s, T: Deserialize<'s>>(&'s self) -> Result<T, Error> {
-        serde_json::from_str(&self.json).map_err(|error| Error::syntax(self.line, 1, json::cause(&error)))
+        serde_json::from_str(&self.json).map_err(|error| self.error(json::cause(&error)))
+    }
+
+    /// An error at the start of the object.
+    pub fn error(&self, message: impl Into<String>) -> Error {
+        Error::syntax(self.line, 1, message)
     }
 
     pub fn into_owned(self) -> Document<'static> {

@@ -1,0 +1,97 @@
+//! What a set of manifests says about admission: its webhooks, and the objects that decide their reach.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::webhook::{API_VERSION, Configuration, MUTATING, VALIDATING};
+use crate::catalog::{Catalog, CrdError, crd};
+use crate::diagnostic::nearest;
+use crate::manifest::{Document, Error};
+
+pub type LabelMap = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    pub configurations: Vec<Configuration>,
+    pub surroundings: Surroundings,
+    pub crds: Vec<Value>,
+}
+
+/// What is known of the cluster around the webhooks.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    /// The labels of namespaces, by name.
+    pub namespaces: BTreeMap<String, LabelMap>,
+    /// The Pod selectors of Services, by namespace and name. A chart may leave the namespace empty.
+    pub services: BTreeMap<(String, String), LabelMap>,
+}
+
+impl Inventory {
+    /// Takes the document if it bears on admission, and says whether it did. What was meant as a
+    /// configuration and cannot be read as one is an error, since passing it over would clear it.
+    pub fn add(&mut self, document: &Document) -> Result<bool, Error> {
+        match (document.api_version.as_str(), document.kind.as_str()) {
+            (_, MUTATING | VALIDATING) => self.configurations.push(configuration(document)?),
+            ("v1", "Namespace" | "Service") => self.surroundings.add(&document.decode()?),
+            (api_version, kind) if crd::is_crd(api_version, kind) => self.crds.push(document.decode()?),
+            (api_version, "") if api_version.starts_with("admissionregistration.") => {
+                return Err(document.error("the object has no kind; the field's name is in lower case"));
+            }
+            (api_version, kind) => {
+                let ours = api_version.is_empty() || api_version.starts_with("admission");
+                return match nearest(kind, [MUTATING, VALIDATING]).filter(|_| ours) {
+                    Some(meant) => {
+                        Err(document.error(format!("{kind:?} is not a kind; did you mean {meant}?")))
+                    }
+                    None => Ok(false),
+                };
+            }
+        }
+        Ok(true)
+    }
+
+    /// `catalog` with these manifests' CRDs installed.
+    pub fn catalog(&self, catalog: Arc<Catalog>) -> Result<Arc<Catalog>, CrdError> {
+        if self.crds.is_empty() { Ok(catalog) } else { catalog.with_crds(&self.crds).map(Arc::new) }
+    }
+}
+
+fn configuration(document: &Document) -> Result<Configuration, Error> {
+    let Document { api_version, kind, .. } = document;
+    if api_version != API_VERSION {
+        return Err(document.error(format!("a {kind} needs apiVersion {API_VERSION}, not {api_version:?}")));
+    }
+    let configuration: Configuration =
+        document.decode().map_err(|error| document.error(format!("in this {kind}: {}", error.message)))?;
+    match configuration.unknown.keys().find(|key| nearest(key, ["webhooks"]).is_some()) {
+        Some(key) => {
+            Err(document.error(format!("{key:?} is not a field of a {kind}; did you mean webhooks?")))
+        }
+        None => Ok(configuration),
+    }
+}
+
+impl Surroundings {
+    /// Notes a Namespace or a Service. A label that is known already keeps its value, so manifests that
+    /// are added first lie over the cluster's objects, as they would after `kubectl apply`.
+    pub fn add(&mut self, object: &Value) {
+        let text = |key: &str| object["metadata"][key].as_str().unwrap_or_default().to_owned();
+        let (known, labels) = if object["kind"] == "Namespace" {
+            (self.namespaces.entry(text("name")).or_default(), &object["metadata"]["labels"])
+        } else {
+            (self.services.entry((text("namespace"), text("name"))).or_default(), &object["spec"]["selector"])
+        };
+        for (key, value) in labels.as_object().into_iter().flatten() {
+            known.entry(key.clone()).or_insert_with(|| value.as_str().unwrap_or_default().into());
+        }
+    }
+
+    /// Labels that the Pods behind a Service surely have.
+    pub fn pod_labels(&self, namespace: &str, service: &str) -> Option<&LabelMap> {
+        [namespace, ""]
+            .into_iter()
+            .find_map(|namespace| self.services.get(&(namespace.into(), service.into())))
+    }
+}
