@@ -1,1 +1,186 @@
-//! Finds webhooks that can lock a cluster out.
+//! Finds webhooks that can lock a cluster out, and mends them.
+//!
+//! A profile is a table of critical requests, a judgement of each webhook against it, and a remedy.
+//! Matching is that of [`crate::admission`]. A webhook is problematic when a finding is an error.
+
+mod findings;
+mod gardener;
+mod matcher;
+mod reach;
+mod remedy;
+mod risk;
+mod split;
+mod table;
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::matcher::Matcher;
+pub use self::risk::{Checker, Effect, Risk};
+use crate::admission::inventory::{Inventory, Surroundings};
+use crate::admission::names::NAMESPACE_NAME_LABEL;
+use crate::admission::{Configuration, selector};
+use crate::catalog::Catalog;
+use crate::diagnostic::{Diagnostic, ObjectRef};
+use crate::manifest;
+
+/// Every webhook is tried against every matcher.
+pub const MAX_MATCHERS: usize = 1000;
+
+/// A remedy that makes a mutating webhook fail open can make timeouts add up, which the next pass mends.
+const REMEDY_PASSES: usize = 4;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Profile {
+    #[default]
+    Kubernetes,
+    Gardener,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub profile: Profile,
+    /// Further critical requests.
+    pub matchers: Vec<Matcher>,
+    pub remediate: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    /// One for each webhook, in input order.
+    pub verdicts: Vec<Verdict>,
+    /// A corrected copy of each configuration that needs one.
+    pub remediated: Vec<Configuration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Verdict {
+    pub configuration: ObjectRef,
+    pub webhook: String,
+    pub problematic: bool,
+    /// The critical resources that it gets, whatever its failure policy and timeout.
+    pub matched: Vec<String>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// What a profile says of one webhook. The findings' fields are relative to it.
+struct Judgement {
+    matched: Vec<String>,
+    findings: Vec<Diagnostic>,
+}
+
+pub fn check(inventory: &Inventory, catalog: &Catalog, options: &Options) -> Report {
+    let Inventory { configurations, surroundings, .. } = inventory;
+    let mut report = Report::default();
+    match options.profile {
+        Profile::Gardener => {
+            let gardener = gardener::Gardener::new(&options.matchers);
+            for configuration in configurations {
+                let (judgements, remedy) = gardener.check(configuration, options.remediate);
+                report.add(configuration, judgements);
+                report.remediated.extend(remedy);
+            }
+        }
+        Profile::Kubernetes => {
+            let checker = Checker::with_matchers(catalog, &options.matchers);
+            let survey = checker.survey(configurations, surroundings);
+            for (configuration, risks) in configurations.iter().zip(&survey) {
+                let webhooks = configuration.webhooks.iter().zip(risks);
+                report.add(configuration, webhooks.map(|(webhook, risks)| findings::judge(webhook, risks)));
+            }
+            if options.remediate {
+                report.remediated = remediate(&checker, configurations.clone(), surroundings, survey);
+            }
+        }
+    }
+    report
+}
+
+fn remediate(
+    checker: &Checker,
+    mut configurations: Vec<Configuration>,
+    surroundings: &Surroundings,
+    mut survey: Vec<Vec<Vec<Risk>>>,
+) -> Vec<Configuration> {
+    let mut mended = BTreeSet::new();
+    for _ in 0..REMEDY_PASSES {
+        let all = configurations.iter_mut().zip(&survey).enumerate();
+        let changed: Vec<_> =
+            all.filter_map(|(index, (it, risks))| remedy::mend(it, risks).then_some(index)).collect();
+        if changed.is_empty() {
+            break;
+        }
+        mended.extend(changed);
+        survey = checker.survey(&configurations, surroundings);
+    }
+    configurations
+        .into_iter()
+        .enumerate()
+        .filter(|(index, _)| mended.contains(index))
+        .map(|(_, it)| it)
+        .collect()
+}
+
+impl Report {
+    fn add(&mut self, configuration: &Configuration, judgements: impl IntoIterator<Item = Judgement>) {
+        for (index, (webhook, judgement)) in configuration.webhooks.iter().zip(judgements).enumerate() {
+            let Judgement { matched, findings: mut diagnostics } = judgement;
+            for finding in &mut diagnostics {
+                let dot = if finding.field.is_empty() { "" } else { "." };
+                finding.field = format!("webhooks[{index}]{dot}{}", finding.field);
+                finding.object = Some(configuration.reference());
+            }
+            self.verdicts.push(Verdict {
+                configuration: configuration.reference(),
+                webhook: webhook.name.clone(),
+                problematic: diagnostics.iter().any(Diagnostic::is_error),
+                matched,
+                diagnostics,
+            });
+        }
+    }
+}
+
+/// The objects whose labels could change a verdict, for a caller that has a cluster to ask.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Lookups {
+    pub namespaces: BTreeSet<String>,
+    /// By namespace and name.
+    pub services: BTreeSet<(String, String)>,
+}
+
+impl Lookups {
+    pub fn of(configurations: &[Configuration], profile: Profile) -> Self {
+        let mut lookups = Self::default();
+        let webhooks = configurations.iter().flat_map(|it| &it.webhooks);
+        for webhook in webhooks.filter(|_| profile == Profile::Kubernetes) {
+            let own = reach::own_namespace(webhook);
+            let selects_objects = webhook.object_selector.iter().any(|it| !selector::is_empty(it));
+            let mut terms = webhook.namespace_selector.iter().flat_map(selector::terms);
+            if selects_objects || terms.any(|term| term.key != NAMESPACE_NAME_LABEL) {
+                lookups.namespaces.extend(table::TABLE.namespaces().chain(own).map(String::from));
+            }
+            if let Some((own, service)) =
+                own.zip(webhook.client_config.service.as_ref()).filter(|_| selects_objects)
+            {
+                lookups.services.insert((own.into(), service.name.clone()));
+            }
+        }
+        lookups
+    }
+}
+
+fn embedded_table<T: DeserializeOwned>(yaml: &str) -> T {
+    let table = manifest::value(yaml).expect("a built-in table is YAML");
+    T::deserialize(table).expect("a built-in table has the fields of its type")
+}
+
+/// The first few of `names`, and how many more there are.
+fn listing(names: &[&str]) -> String {
+    match names.split_at_checked(3) {
+        Some((first, more)) if more.len() > 1 => format!("{} and {} more", first.join(", "), more.len()),
+        _ => names.join(", "),
+    }
+}

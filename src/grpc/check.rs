@@ -2,9 +2,97 @@
 
 use tonic::Status;
 
-use super::pb;
 use super::service::Service;
+use super::{convert, pb};
+use crate::admission::inventory::Inventory;
+use crate::check::{self, Lookups, MAX_MATCHERS, Matcher, Options, Profile, Report, Verdict};
+use crate::cluster::{self, webhooks};
+use crate::manifest;
 
-pub async fn call(_service: &Service, _request: pb::CheckRequest) -> Result<pb::CheckResponse, Status> {
-    Err(Status::unimplemented("Check"))
+pub async fn call(service: &Service, request: pb::CheckRequest) -> Result<pb::CheckResponse, Status> {
+    let pb::CheckRequest { manifests, include_cluster, profile, matchers, remediate } = request;
+    let options = Options { profile: profile_of(profile)?, matchers: matchers_of(matchers)?, remediate };
+    let catalog = service.catalog()?;
+    let mut inventory = service.compute(move || inventory(&manifests)).await??;
+    if include_cluster {
+        let cluster = service.require_cluster("include_cluster")?;
+        inventory.configurations.extend(webhooks::configurations(cluster).await.map_err(unread)?);
+    }
+    if let Some(cluster) = &service.cluster {
+        let lookups = Lookups::of(&inventory.configurations, options.profile);
+        webhooks::look_up(cluster, &lookups, &mut inventory.surroundings).await.map_err(unread)?;
+    }
+    let answer = move || {
+        let catalog =
+            inventory.catalog(catalog).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let Report { verdicts, remediated } = check::check(&inventory, &catalog, &options);
+        let remediated: Result<_, _> = remediated.iter().map(serde_json::to_string).collect();
+        let remediated = remediated.map_err(|error| Status::internal(error.to_string()))?;
+        Ok(pb::CheckResponse { verdicts: convert::each(verdicts), remediated })
+    };
+    service.compute(answer).await?
+}
+
+/// The status for a read of the cluster that failed.
+pub(super) fn unread(error: cluster::Error) -> Status {
+    if error.is_forbidden() {
+        Status::permission_denied(error.to_string())
+    } else {
+        Status::unavailable(error.to_string())
+    }
+}
+
+fn inventory(manifests: &[String]) -> Result<Inventory, Status> {
+    let mut inventory = Inventory::default();
+    for (index, text) in manifests.iter().enumerate() {
+        manifest::read(text)
+            .and_then(|documents| documents.iter().try_for_each(|document| inventory.add(document).map(drop)))
+            .map_err(|error| convert::unreadable(format_args!("manifests[{index}]"), &error))?;
+    }
+    Ok(inventory)
+}
+
+fn profile_of(number: i32) -> Result<Profile, Status> {
+    match pb::Profile::try_from(number) {
+        Ok(pb::Profile::Unspecified | pb::Profile::Kubernetes) => Ok(Profile::Kubernetes),
+        Ok(pb::Profile::Gardener) => Ok(Profile::Gardener),
+        Err(_) => {
+            Err(Status::invalid_argument(format!("profile: this server does not know profile {number}")))
+        }
+    }
+}
+
+fn matchers_of(matchers: Vec<pb::Matcher>) -> Result<Vec<Matcher>, Status> {
+    if matchers.len() > MAX_MATCHERS {
+        return Err(Status::resource_exhausted(format!("matchers: over the limit of {MAX_MATCHERS}")));
+    }
+    let matchers: Vec<Matcher> = convert::each(matchers);
+    for (index, matcher) in matchers.iter().enumerate() {
+        matcher
+            .validate()
+            .map_err(|cause| Status::invalid_argument(format!("matchers[{index}]: {cause}")))?;
+    }
+    Ok(matchers)
+}
+
+impl From<pb::Matcher> for Matcher {
+    fn from(matcher: pb::Matcher) -> Self {
+        let labels = |labels: pb::Labels| labels.labels.into_iter().collect();
+        Self {
+            group: matcher.group,
+            version: matcher.version,
+            resource: matcher.resource,
+            subresource: matcher.subresource,
+            cluster_scoped: matcher.cluster_scoped,
+            namespace_labels: matcher.namespace_labels.map(labels),
+            object_labels: matcher.object_labels.map(labels),
+        }
+    }
+}
+
+impl From<Verdict> for pb::Verdict {
+    fn from(Verdict { configuration, webhook, problematic, matched, diagnostics }: Verdict) -> Self {
+        let (configuration, diagnostics) = (Some(configuration.into()), convert::each(diagnostics));
+        Self { configuration, webhook, problematic, matched, diagnostics }
+    }
 }

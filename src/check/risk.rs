@@ -1,0 +1,164 @@
+//! The Kubernetes profile's judgement: which critical requests a webhook gets, and what becomes of them
+//! while it is down.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::matcher::Matcher;
+use super::reach::{Filters, Reach};
+use super::table::{self, Place, Probe};
+use crate::admission::inventory::Surroundings;
+use crate::admission::rule::{self, Target};
+use crate::admission::{Configuration, Webhook};
+use crate::catalog::Catalog;
+use crate::diagnostic::Severity;
+
+/// The table of critical requests, resolved against one catalog.
+pub struct Checker {
+    probes: Vec<Arc<Probe>>,
+}
+
+/// A critical request that a webhook gets.
+#[derive(Clone, Debug)]
+pub struct Risk {
+    /// `Info` if the webhook does it no harm.
+    pub severity: Severity,
+    /// Empty for a cluster-scoped object, or for any namespace.
+    pub namespace: String,
+    /// Empty for any name.
+    pub name: String,
+    /// The index of the rule that covers it.
+    pub rule: usize,
+    pub effect: Effect,
+    /// Why it is not sure that the webhook gets the request.
+    pub doubt: Option<String>,
+    pub(super) is_own_namespace: bool,
+    pub(super) probe: Arc<Probe>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The webhook fails open soon enough.
+    Harmless,
+    /// Refused while the webhook is down.
+    Blocked,
+    /// Always refused, for this reason.
+    Denied(String),
+    /// Waits this many seconds for the webhook.
+    Delayed(i32),
+    /// Waits `total` seconds for several mutating webhooks in turn, of which each may take `share`.
+    Queued { total: i32, share: i32 },
+}
+
+impl Risk {
+    pub fn target(&self) -> Target<'_> {
+        Target { name: &self.name, ..Target::of(&self.probe.request) }
+    }
+}
+
+impl Checker {
+    pub fn new(catalog: &Catalog) -> Self {
+        Self::with_matchers(catalog, &[])
+    }
+
+    pub fn with_matchers(catalog: &Catalog, matchers: &[Matcher]) -> Self {
+        Self { probes: table::probes(catalog, matchers) }
+    }
+
+    /// The critical requests that one webhook harms while it is down, on a cluster whose namespaces have
+    /// only their name label: one for each resource, operation and namespace.
+    pub fn risks(&self, webhook: &Webhook) -> Vec<Risk> {
+        let mut risks = self.intercepted(webhook, &Surroundings::default());
+        risks.retain(|risk| risk.effect != Effect::Harmless);
+        risks
+    }
+
+    /// The critical requests that each webhook of each configuration gets, the harmless ones included.
+    pub fn survey(
+        &self,
+        configurations: &[Configuration],
+        surroundings: &Surroundings,
+    ) -> Vec<Vec<Vec<Risk>>> {
+        let of = |configuration: &Configuration| {
+            configuration.webhooks.iter().map(|webhook| self.intercepted(webhook, surroundings)).collect()
+        };
+        let mut survey: Vec<Vec<Vec<Risk>>> = configurations.iter().map(of).collect();
+        add_up_timeouts(configurations, &mut survey);
+        survey
+    }
+
+    fn intercepted(&self, webhook: &Webhook, surroundings: &Surroundings) -> Vec<Risk> {
+        let filters = Filters::new(webhook, surroundings);
+        let mut risks = Vec::new();
+        for probe in &self.probes {
+            let cover = rule::covering(&webhook.rules, webhook.match_policy.as_deref(), &probe.request);
+            let Some(cover) = cover else { continue };
+            let row = &probe.row;
+            for (place, name) in
+                row.places.iter().flat_map(|place| row.names.iter().map(move |name| (place, name)))
+            {
+                let namespace = place.name(filters.own_namespace);
+                // A webhook in kube-system is covered by what the row says of that namespace.
+                let is_own_namespace = *place == Place::Own;
+                if is_own_namespace
+                    && row.places.iter().any(|other| other != place && other.name("") == namespace)
+                    || is_own_namespace && namespace.is_empty()
+                {
+                    continue;
+                }
+                let timeout = webhook.timeout();
+                let (severity, effect) = match webhook.fails_open() {
+                    false => (row.severity(), Effect::Blocked),
+                    true if timeout >= row.deadline => (row.severity(), Effect::Delayed(timeout)),
+                    true if timeout > row.patience => (Severity::Warning, Effect::Delayed(timeout)),
+                    true => (Severity::Info, Effect::Harmless),
+                };
+                let (effect, doubt) = match filters.reach(probe, cover.equivalent, place, name) {
+                    Reach::No => continue,
+                    Reach::Yes => (effect, None),
+                    Reach::Perhaps(doubt) => (effect, Some(doubt)),
+                    Reach::Denied(cause) => (Effect::Denied(cause), None),
+                };
+                let (namespace, name, probe) = (namespace.into(), name.clone(), probe.clone());
+                risks.push(Risk {
+                    severity,
+                    namespace,
+                    name,
+                    rule: cover.index,
+                    effect,
+                    doubt,
+                    is_own_namespace,
+                    probe,
+                });
+            }
+        }
+        risks
+    }
+}
+
+/// Mutating webhooks are called in turn, so several that each fail open in time can be too slow together.
+fn add_up_timeouts(configurations: &[Configuration], survey: &mut [Vec<Vec<Risk>>]) {
+    type Queue<'a> = BTreeMap<(&'a str, &'a str), (i32, &'a mut Risk)>;
+    let mut queues: BTreeMap<_, Queue> = BTreeMap::new();
+    for (configuration, risks) in configurations.iter().zip(survey).filter(|(it, _)| it.is_mutating()) {
+        for (webhook, risks) in configuration.webhooks.iter().zip(risks) {
+            for risk in risks.iter_mut().filter(|risk| risk.effect == Effect::Harmless) {
+                let request = (Arc::as_ptr(&risk.probe), risk.namespace.clone(), risk.name.clone());
+                // A manifest and its stored copy are one webhook.
+                let queue = queues.entry(request).or_default();
+                queue.entry((configuration.name(), &webhook.name)).or_insert((webhook.timeout(), risk));
+            }
+        }
+    }
+    for queue in queues.into_values() {
+        let total = queue.values().fold(0i32, |total, (timeout, _)| total.saturating_add(*timeout));
+        let count = i32::try_from(queue.len()).unwrap_or(i32::MAX);
+        for (timeout, risk) in queue.into_values() {
+            let patience = risk.probe.row.patience;
+            let share = (patience / count).max(1);
+            if total > patience && timeout > share {
+                (risk.severity, risk.effect) = (Severity::Warning, Effect::Queued { total, share });
+            }
+        }
+    }
+}
