@@ -95,7 +95,7 @@ impl Cluster {
     }
 
     /// One page, and the token of the next.
-    async fn page(&self, target: &Target, detail: Detail) -> Result<(Page, String), Error> {
+    pub(super) async fn page(&self, target: &Target, detail: Detail) -> Result<(Page, String), Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct List<'a> {
@@ -123,5 +123,13 @@ impl Cluster {
         let objects = list.items.into_iter().flatten().map(|raw| Object::read(raw, &type_fields));
         let objects = objects.collect::<Result<_, _>>()?;
         Ok((Page { objects, resource_version: list.metadata.resource_version }, list.metadata.r#continue))
+    }
+}
+
+impl TryFrom<&Value> for Object {
+    type Error = Error;
+
+    fn try_from(object: &Value) -> Result<Self, Error> {
+        Ok(Self { metadata: Metadata::deserialize(&object["metadata"])?, json: object.to_string() })
     }
 }

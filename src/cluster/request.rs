@@ -12,7 +12,7 @@ use kube::client::Body;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{Backoff, Cluster, Error, Target};
+use super::{Backoff, Cluster, Error, Metadata, Target};
 
 /// The name under which the API server records policyc's writes.
 pub const FIELD_MANAGER: &str = "policyc";
@@ -94,6 +94,15 @@ impl Request {
 impl Response {
     pub fn json(&self) -> Result<Value, Error> {
         Ok(serde_json::from_slice(&self.body)?)
+    }
+
+    /// Of the object in the answer, without building the rest.
+    pub fn metadata(&self) -> Result<Metadata, Error> {
+        #[derive(serde::Deserialize)]
+        struct Head {
+            metadata: Metadata,
+        }
+        Ok(serde_json::from_slice::<Head>(&self.body)?.metadata)
     }
 }
 
