@@ -166,7 +166,7 @@ impl<'t> Lowering<'t> {
                 Some(position) => Node::Local(position),
                 None => type_named(name).unwrap_or_else(|| Node::Variable(name.clone())),
             },
-            Expr::Select(select) => match self.dotted_name(tree) {
+            Expr::Select(select) => match Self::dotted_name(tree) {
                 Some(named) => named,
                 None => {
                     Node::Field(Box::new(self.node(&select.operand)?), select.field.clone(), Access::Required)
@@ -195,8 +195,8 @@ impl<'t> Lowering<'t> {
         Ok((self.node(&entry.key)?, Item { value: self.node(&entry.value)?, optional: entry.optional }))
     }
 
-    /// The few selections that are one name: of a type, or the second authorizer.
-    fn dotted_name(&self, tree: &IdedExpr) -> Option<Node> {
+    /// The few selections that are one name, even under a macro's variable: a type, or the second authorizer.
+    fn dotted_name(tree: &IdedExpr) -> Option<Node> {
         let (mut parts, mut rest) = (Vec::new(), tree);
         while let (Expr::Select(select), 0..2) = (&rest.expr, parts.len()) {
             parts.insert(0, select.field.as_str());
@@ -204,7 +204,6 @@ impl<'t> Lowering<'t> {
         }
         let root = identifier(rest).filter(|root| ["authorizer", "google", "net"].contains(root))?;
         match format!("{root}.{}", parts.join(".")) {
-            _ if self.locals.contains(&root) => None,
             name if name == "authorizer.requestResource" => Some(Node::Variable(name)),
             name => type_named(&name),
         }

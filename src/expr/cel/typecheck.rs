@@ -52,6 +52,7 @@ impl Checker {
 
     fn infer(&mut self, node: &Node) -> Result<Type> {
         let inferred = match node {
+            Node::Literal(Literal::Type(name)) if self.proves() && (name.contains('.') || *name == "optional_type") => self.unsure(name),
             Node::Literal(literal) => Ok(of_literal(literal)),
             Node::Variable(name) => self.variable(name),
             Node::Local(position) => Ok(self.locals[*position].clone()),
@@ -226,10 +227,12 @@ impl Checker {
             _ => return wrong("a list or a map"),
         };
         bound.truncate(1 + usize::from(call.two_variables));
-        // Each use of an open variable would settle it for the others.
-        let settled = |variable: Type| match variable.is_open() {
-            true => self.unsure("a macro over an empty or untyped value"),
-            false => Ok(variable),
+        let settled = |variable: Type| match variable {
+            // The API server takes the name of such a variable for that of a type.
+            Type::Named("type") => self.unsure("a macro over types"),
+            // Each use of an open variable would settle it for the others.
+            _ if variable.is_open() => self.unsure("a macro over an empty or untyped value"),
+            _ => Ok(variable),
         };
         bound.into_iter().map(settled).collect()
     }
