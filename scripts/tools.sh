@@ -46,3 +46,37 @@ need_cluster() {
   fi
   export KYVERNO_CRDS
 }
+
+# need_python NAME REQUIREMENT...: puts first on PATH a virtual environment with these packages.
+need_python() {
+  local environment=$cache/python-$1
+  shift
+  if [[ $(cat "$environment/requirements" 2>/dev/null) != "$*" ]]; then
+    python3 -m venv --clear "$environment"
+    "$environment/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+    echo "$*" >"$environment/requirements"
+  fi
+  PATH=$environment/bin:$PATH
+}
+
+# Sets POLICYC to a development build, unless it names a binary already.
+need_policyc() {
+  if [[ -z ${POLICYC:-} ]]; then
+    cargo build --locked --quiet
+    POLICYC=${CARGO_TARGET_DIR:-target}/debug/policyc
+  fi
+  POLICYC=$(realpath "$POLICYC")
+  export POLICYC
+}
+
+# check_go FOLDER: formatting and vet of one module.
+check_go() {
+  need go go
+  local unformatted
+  unformatted=$("$(go env GOROOT)/bin/gofmt" -l "$1")
+  if [[ -n $unformatted ]]; then
+    echo "run gofmt on: $unformatted" >&2
+    exit 1
+  fi
+  go vet -C "$1" ./...
+}
