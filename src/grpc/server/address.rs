@@ -39,7 +39,7 @@ impl Address {
         })
     }
 
-    /// Reads `IP:PORT`, `localhost:PORT`, or Go's `:PORT` for every interface.
+    /// Reads `IP:PORT`, `localhost:PORT`, or `:PORT` for every IPv4 interface.
     pub fn parse_tcp(text: &str) -> Result<SocketAddr, String> {
         let address = match text.rsplit_once(':') {
             Some(("", port)) => port.parse().map(|port| (Ipv4Addr::UNSPECIFIED, port).into()).ok(),
