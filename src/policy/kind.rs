@@ -87,8 +87,10 @@ impl PolicyKind {
         POLICY_KINDS.iter().find(|known| known.kind == kind && known.group == group_of(api_version))
     }
 
-    pub fn named(kind: &str) -> Option<&'static Self> {
-        POLICY_KINDS.iter().find(|known| known.kind == kind)
+    /// The kind of this name, or the one that the name is a misspelling of.
+    pub fn nearest(kind: &str) -> Option<&'static Self> {
+        let named = |name| POLICY_KINDS.iter().find(|known| known.kind == name);
+        named(kind).or_else(|| named(nearest(kind, POLICY_KINDS.iter().map(|known| known.kind).chain(OTHER_KINDS))?))
     }
 
     /// The kind that an object's author meant. To pass over a policy with a slip in its first two
@@ -115,12 +117,8 @@ impl PolicyKind {
         if !in_kyverno_group && !has_no_group {
             return None;
         }
-        let known = POLICY_KINDS.iter().map(|known| known.kind).chain(OTHER_KINDS);
-        let meant = match nearest(kind, known) {
-            Some(name) => Self::named(name)?,
-            None if in_kyverno_group => Self::by_shape(root, object)?,
-            None => return None,
-        };
+        let is_unknown = in_kyverno_group && !OTHER_KINDS.contains(&kind.as_str());
+        let meant = Self::nearest(kind).or_else(|| is_unknown.then(|| Self::by_shape(root, object))?)?;
         if meant.kind != kind {
             let message = format!("{kind:?} is not a kind of policy; did you mean {}?", meant.kind);
             root.get("kind").error("invalid-policy-kind", message);

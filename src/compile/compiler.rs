@@ -1,0 +1,259 @@
+//! Compiles a list of manifests in one go, and remembers the ones that it has read.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::{HashMap, HashSet};
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::context::Context;
+use super::demand::{Demand, Lowered, Stage};
+use super::input::{Entry, Item, Manifest};
+use super::live::{Live, LiveError};
+use super::lower::Lowerer;
+use super::merged::Change;
+use super::options::{Options, OptionsError};
+use super::routing::{Configurations, Routing, baseline};
+use super::status::PolicyStatus;
+use super::target::{Place, Target};
+use crate::admission::Request;
+use crate::admission::selector::NamespaceLabels;
+use crate::catalog::Catalog;
+use crate::diagnostic::{Diagnostic, ObjectRef};
+use crate::manifest;
+use crate::policy::cel::Scope;
+use crate::policy::controllers::{PREFIX, Template};
+use crate::policy::{Body, Policy};
+
+/// In one call or one set.
+pub const MAX_POLICIES: usize = 50_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A result from the other manifests would drop someone's policy.
+    #[error("manifests[{index}]: {error}")]
+    Manifest { index: usize, error: manifest::Error },
+    #[error(transparent)]
+    Live(#[from] LiveError),
+    #[error("options.{0}")]
+    Options(#[from] OptionsError),
+    #[error("there are more policies than the limit of {MAX_POLICIES}")]
+    TooManyPolicies,
+}
+
+impl Error {
+    /// Whether the input passed a stated limit, as opposed to being malformed.
+    pub fn is_limit(&self) -> bool {
+        match self {
+            Self::Manifest { error, .. } | Self::Live(LiveError { error, .. }) => error.is_limit(),
+            Self::Options(_) => false,
+            Self::TooManyPolicies => true,
+        }
+    }
+}
+
+/// Which object of which manifest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub manifest: usize,
+    pub document: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct RuleRef {
+    pub policy: ObjectRef,
+    /// Empty for policy kinds that have no named rules.
+    pub rule: String,
+}
+
+pub struct Compiled {
+    pub configurations: Arc<Configurations>,
+    /// One for each policy, in input order.
+    pub policies: Vec<(Position, PolicyStatus)>,
+    /// What concerns no single policy.
+    pub diagnostics: Vec<(Option<Position>, Diagnostic)>,
+    /// Whether `live` already equals the result.
+    pub up_to_date: bool,
+    /// The catalog, with the manifests' own CustomResourceDefinitions.
+    pub catalog: Arc<Catalog>,
+    /// In step with `policies`.
+    lowered: Vec<(Arc<Entry>, Arc<Lowered>)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CacheStats {
+    /// Policies whose demands were at hand, and those that had to be lowered.
+    pub hits: u64,
+    pub misses: u64,
+    pub bytes: usize,
+}
+
+pub struct Compiler {
+    cache: Mutex<Cache>,
+    max_bytes: usize,
+    hits: AtomicU64,
+    misses: AtomicU64,
+}
+
+/// Keyed by the text itself: tenants write it, and a colliding digest would swap their policies.
+struct Cache {
+    manifests: LruCache<Box<str>, (Arc<Manifest>, usize), foldhash::fast::RandomState>,
+    bytes: usize,
+}
+
+impl Compiler {
+    /// A compiler whose cache holds about `cache_bytes`; zero turns it off.
+    pub fn new(cache_bytes: usize) -> Self {
+        let cache = Cache { manifests: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 };
+        Self { cache: cache.into(), max_bytes: cache_bytes, hits: 0.into(), misses: 0.into() }
+    }
+
+    pub fn cache_stats(&self) -> CacheStats {
+        let [hits, misses] = [&self.hits, &self.misses].map(|count| count.load(Ordering::Relaxed));
+        CacheStats { hits, misses, bytes: self.cache.lock().bytes }
+    }
+
+    /// Whether all of these texts have been read before.
+    pub fn knows(&self, manifests: &[impl AsRef<str>]) -> bool {
+        let cache = self.cache.lock();
+        manifests.iter().all(|text| cache.manifests.contains(text.as_ref()))
+    }
+
+    pub fn compile(&self, manifests: &[impl AsRef<str>], options: &Options, live: &[impl AsRef<str>], catalog: &Arc<Catalog>) -> Result<Compiled, Error> {
+        let live = Live::read(live, options)?;
+        let (mut entries, mut crds, mut diagnostics, mut unseen) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (index, text) in manifests.iter().map(AsRef::as_ref).enumerate() {
+            let known = self.cache.lock().manifests.get(text).map(|(manifest, _)| Arc::clone(manifest));
+            let is_known = known.is_some();
+            let manifest = match known {
+                Some(manifest) => manifest,
+                None => Arc::new(Manifest::read(text).map_err(|error| Error::Manifest { index, error })?),
+            };
+            let first = entries.len();
+            for (document, item) in manifest.0.iter().enumerate() {
+                let position = Position { manifest: index, document };
+                match item {
+                    Item::Policy(entry) => entries.push((position, Arc::clone(entry))),
+                    Item::Crd(definition) => crds.push(Value::clone(definition)),
+                    Item::PassedOver(why) => diagnostics.push((Some(position), Diagnostic::clone(why))),
+                }
+            }
+            if entries.len() > MAX_POLICIES {
+                return Err(Error::TooManyPolicies);
+            }
+            unseen.extend((!is_known).then_some((text, manifest, first..entries.len())));
+        }
+        let context = Context::new(options.clone(), with_crds(catalog, &crds))?;
+
+        let (mut lowerer, mut merged, mut hits) = (Lowerer::new(&context), baseline(&context), 0);
+        let mut lowered = Vec::with_capacity(entries.len());
+        for (_, entry) in &entries {
+            let (demands, was_at_hand) = entry.lowered(&mut lowerer);
+            hits += u64::from(was_at_hand);
+            merged.count(&demands, Change::Add, options.policy_names_in_paths);
+            lowered.push((Arc::clone(entry), demands));
+        }
+        self.hits.fetch_add(hits, Ordering::Relaxed);
+        self.misses.fetch_add(entries.len() as u64 - hits, Ordering::Relaxed);
+        for (text, manifest, range) in unseen {
+            self.remember(text, manifest, lowered[range].iter().map(|(_, it)| it.heap_bytes()).sum());
+        }
+
+        let routing = Routing::new(&merged, &context, &live);
+        let namesakes = namesakes(entries.iter().map(|(_, entry)| &**entry));
+        let status = |((position, _), (entry, demands)): (&(Position, _), &(Arc<Entry>, Arc<Lowered>))| {
+            let mut status = PolicyStatus::new(&entry.policy, demands, &routing);
+            if !namesakes.is_empty() && namesakes.contains(&identity(&entry.policy)) {
+                let message = "another policy has the same kind and name; both are routed, but a cluster holds only one";
+                status.diagnostics.push(Diagnostic::warning("duplicate-policy", message).about(status.policy.clone()).at("metadata.name"));
+            }
+            (*position, status)
+        };
+        let policies = entries.iter().zip(&lowered).map(status).collect();
+        diagnostics.extend(routing.diagnostics.into_iter().map(|diagnostic| (None, diagnostic)));
+        let (up_to_date, catalog) = (routing.up_to_date == [true; 2], Arc::clone(&context.catalog));
+        Ok(Compiled { configurations: routing.configurations, policies, diagnostics, up_to_date, catalog, lowered })
+    }
+
+    fn remember(&self, text: &str, manifest: Arc<Manifest>, demand_bytes: usize) {
+        // The key, and about as much again for what was read from it; a definition is kept whole.
+        let has_crds = manifest.0.iter().any(|item| matches!(item, Item::Crd(_)));
+        let bytes = text.len() * if has_crds { 12 } else { 2 } + manifest.0.len() * 600 + demand_bytes;
+        if bytes > self.max_bytes {
+            return;
+        }
+        let mut cache = self.cache.lock();
+        cache.bytes += bytes;
+        if let Some((_, replaced)) = cache.manifests.put(text.into(), (manifest, bytes)) {
+            cache.bytes -= replaced;
+        }
+        while cache.bytes > self.max_bytes && let Some((_, (_, evicted))) = cache.manifests.pop_lru() {
+            cache.bytes -= evicted;
+        }
+    }
+}
+
+/// Each definition was checked when it was read.
+pub(super) fn with_crds(catalog: &Arc<Catalog>, crds: &[Value]) -> Arc<Catalog> {
+    let extended = (!crds.is_empty()).then(|| catalog.with_crds(crds).ok()).flatten();
+    extended.map_or_else(|| Arc::clone(catalog), Arc::new)
+}
+
+fn identity(policy: &Policy) -> (&str, &str, &str) {
+    (policy.kind.kind, &policy.reference.namespace, &policy.reference.name)
+}
+
+/// The identities that different policies share.
+fn namesakes<'a>(entries: impl Iterator<Item = &'a Entry>) -> HashSet<(&'a str, &'a str, &'a str)> {
+    let mut digests = HashMap::default();
+    let differing = entries.filter(|it| *digests.entry(identity(&it.policy)).or_insert(it.text_digest) != it.text_digest);
+    differing.map(|entry| identity(&entry.policy)).collect()
+}
+
+impl Compiled {
+    /// Whether a kind is missing that fresher discovery might have.
+    pub fn has_unknown_kinds(&self) -> bool {
+        self.policies.iter().flat_map(|(_, status)| &status.diagnostics).any(|it| it.code == "unknown-kind")
+    }
+
+    /// The rules that ask for `request` at `path`. Without the labels of the request's namespace,
+    /// only its name is tested.
+    pub fn rules_asking(&self, stage: Stage, path: &str, request: &Request, namespace_labels: Option<&Value>) -> Vec<RuleRef> {
+        let entry = if request.subresource.is_empty() { request.resource.resource.clone() } else { format!("{}/{}", request.resource.resource, request.subresource) };
+        let target = Target::new(&request.resource.group, &request.resource.version, &entry, Scope::of(request.is_namespaced()));
+        let labels = |object: &'_ Value| object["metadata"]["labels"].clone();
+        let objects: Vec<_> = [&request.object, &request.old_object].into_iter().filter(|it| !it.is_null()).map(labels).collect();
+        let (name, namespace_labels) = match target.place() {
+            Place::Namespace => (request.name.as_str(), objects.first()),
+            _ => (request.namespace.as_str(), namespace_labels),
+        };
+        let asks = |demand: &Demand| {
+            let namespace = &demand.filter.namespace;
+            demand.operations.has(request.operation.as_str())
+                && (demand.target.covers(&target) || demand.target.class() == target.class())
+                && namespace_labels.map_or(namespace.allows_name(name), |labels| namespace.accepts(&NamespaceLabels { name, labels }))
+                && (demand.filter.object.accepts_all() || objects.iter().any(|it| demand.filter.object.accepts(it)))
+        };
+        let mut rules = Vec::new();
+        for ((_, status), (entry, lowered)) in self.policies.iter().zip(&self.lowered) {
+            let claims = lowered.claims.iter().zip(&status.paths).filter(|(claim, at)| claim.lane.stage == stage && *at == path);
+            let demands = claims.flat_map(|(claim, _)| &claim.demands).filter(|demand| asks(demand));
+            rules.extend(demands.map(|demand| RuleRef { policy: status.policy.clone(), rule: rule_name(&entry.policy, demand) }));
+        }
+        rules.sort();
+        rules.dedup();
+        rules
+    }
+}
+
+fn rule_name(policy: &Policy, demand: &Demand) -> String {
+    let Body::Classic(classic) = &policy.body else { return String::new() };
+    let name = classic.rules.get(demand.rule.index as usize).map_or("", |rule| &rule.name);
+    match demand.rule.derived {
+        None => name.to_owned(),
+        Some(Template::Default) => format!("{PREFIX}{name}"),
+        Some(Template::CronJob) => format!("{PREFIX}cronjob-{name}"),
+    }
+}

@@ -1,0 +1,85 @@
+//! What the compiler keeps of a manifest's text.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::demand::Lowered;
+use super::lower::Lowerer;
+use crate::catalog::crd;
+use crate::diagnostic::{Diagnostic, ObjectRef, Severity};
+use crate::manifest::{self, Document};
+use crate::policy::{Policy, ReadError};
+
+/// One for each object of a text, in order.
+pub struct Manifest(pub Vec<Item>);
+
+#[derive(Clone)]
+pub enum Item {
+    Policy(Arc<Entry>),
+    /// Counts as installed.
+    Crd(Arc<Value>),
+    /// Why the object plays no part.
+    PassedOver(Box<Diagnostic>),
+}
+
+/// A policy, and its demands in the last context that it was lowered for.
+pub struct Entry {
+    pub policy: Policy,
+    /// Tells apart two policies that differ only in what they do to a request.
+    pub(super) text_digest: u64,
+    lowered: Mutex<Option<(u64, Arc<Lowered>)>>,
+}
+
+impl Manifest {
+    pub fn read(text: &str) -> Result<Self, manifest::Error> {
+        manifest::read(text)?.iter().map(Item::read).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Item {
+    pub fn read(document: &Document<'_>) -> Result<Self, manifest::Error> {
+        if crd::is_crd(&document.api_version, &document.kind) {
+            let definition = document.decode()?;
+            return Ok(match crd::resources(&definition) {
+                Ok(_) => Self::Crd(Arc::new(definition)),
+                Err(fault) => Self::PassedOver(Box::new(fault.into())),
+            });
+        }
+        match Policy::read(&document.json) {
+            Ok(policy) => {
+                let text_digest = foldhash::quality::FixedState::default().hash_one(&document.json);
+                Ok(Self::Policy(Arc::new(Entry { policy, text_digest, lowered: Mutex::default() })))
+            }
+            Err(ReadError::OtherKind(object)) => Ok(Self::PassedOver(Box::new(passed_over(object)))),
+            // Such as a number out of range. Decoding it again gives the error a place in the text.
+            Err(ReadError::Json(error)) => {
+                document.decode::<Value>()?;
+                Ok(Self::PassedOver(Box::new(Diagnostic::error("invalid-type", error.to_string()))))
+            }
+        }
+    }
+}
+
+fn passed_over(object: ObjectRef) -> Diagnostic {
+    let (severity, message) = if object.kind.is_empty() {
+        (Severity::Warning, "the object has no kind, and is passed over")
+    } else {
+        (Severity::Info, "not a policy that acts on admission requests; passed over")
+    };
+    Diagnostic::new(severity, "not-a-policy", message).about(object)
+}
+
+impl Entry {
+    /// The policy's demands, and whether they were at hand.
+    pub(super) fn lowered(&self, lowerer: &mut Lowerer<'_>) -> (Arc<Lowered>, bool) {
+        if let Some((_, lowered)) = self.lowered.lock().as_ref().filter(|(key, _)| *key == lowerer.key()) {
+            return (Arc::clone(lowered), true);
+        }
+        let lowered = Arc::new(lowerer.lower(&self.policy));
+        *self.lowered.lock() = Some((lowerer.key(), Arc::clone(&lowered)));
+        (lowered, false)
+    }
+}

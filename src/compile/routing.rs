@@ -1,0 +1,253 @@
+//! Merged demands as the two configurations, widened as far as it takes for etcd to store them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::context::Context;
+use super::demand::{Claim, Demand, Lane, Lowered, Origin, Settings, Sharing, Stage};
+use super::live::Live;
+use super::lower::UNFILTERED;
+use super::merged::{Change, Merged, Traffic};
+use super::naming::Names;
+use super::options::Narrowing;
+use super::risks::Risks;
+use super::target::Target;
+use super::webhooks::{Detail, Filters, Path, Webhook};
+use crate::diagnostic::Diagnostic;
+use crate::policy::cel::Scope;
+use crate::policy::{FailurePolicy, Family, Operations};
+
+/// etcd stores 1.5 MB, and both configurations share a response of 4 MiB with the statuses.
+pub const MAX_CONFIGURATION_BYTES: usize = 1_000_000;
+/// Room for each webhook's entry in `managedFields`, and for a CA bundle that is injected later.
+const WEBHOOK_OVERHEAD: usize = 600;
+const ASSUMED_CA_BUNDLE: usize = 2048;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Configurations {
+    /// A ValidatingWebhookConfiguration, as JSON.
+    pub validating: String,
+    pub mutating: String,
+    /// Changes exactly when either does.
+    pub digest: String,
+}
+
+impl Configurations {
+    pub fn of(&self, stage: Stage) -> &str {
+        if stage == Stage::Validating { &self.validating } else { &self.mutating }
+    }
+}
+
+#[derive(Default)]
+pub struct Routing {
+    pub configurations: Arc<Configurations>,
+    /// By [`Stage`]: whether the live configuration already is this one.
+    pub up_to_date: [bool; 2],
+    /// Where each lane's requests arrive.
+    pub paths: BTreeMap<Lane, Arc<str>>,
+    pub risks: Risks,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// Whose lanes give way to the plain shared ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Folded {
+    Nobody,
+    /// First, so that tenants cannot change how cluster-wide policies are served.
+    NamespacedPolicies,
+    Everybody,
+}
+
+const fn step(folded: Folded, filters: Filters, resources: bool) -> (Folded, Detail) {
+    (folded, Detail { filters, resources })
+}
+
+/// From the narrowest webhooks to the fewest.
+const STEPS: [(Folded, Detail); 9] = [
+    step(Folded::Nobody, Filters::Kept, true),
+    step(Folded::Nobody, Filters::Pooled, true),
+    step(Folded::NamespacedPolicies, Filters::Kept, true),
+    step(Folded::NamespacedPolicies, Filters::Pooled, true),
+    step(Folded::Everybody, Filters::Kept, true),
+    step(Folded::Everybody, Filters::Pooled, true),
+    step(Folded::Everybody, Filters::Dropped, true),
+    step(Folded::Everybody, Filters::Pooled, false),
+    step(Folded::Everybody, Filters::Dropped, false),
+];
+
+/// The demands that hold before any policy's. Without narrowing, the shared classic webhooks get
+/// every request, so that a policy is enforced from the moment that it is stored.
+pub fn baseline(context: &Context) -> Merged {
+    let (mut merged, options) = (Merged::default(), &context.options);
+    if options.narrowing != Narrowing::None {
+        return merged;
+    }
+    let everything = Demand {
+        target: Target::everything(Scope::Any).into(),
+        operations: Operations::ALL,
+        any_operation: false,
+        filter: Arc::clone(&UNFILTERED),
+        rule: Origin::default(),
+    };
+    let mut claims = Vec::new();
+    for stage in Stage::BOTH {
+        for failure_policy in [FailurePolicy::Ignore].into_iter().chain((!options.force_ignore).then_some(FailurePolicy::Fail)) {
+            let lane = Lane { stage, family: Family::Classic, namespaced: false, failure_policy, sharing: Sharing::PLAIN };
+            let settings = Settings { timeout_seconds: options.timeout_seconds, ..Settings::default() };
+            claims.push(Claim { lane, settings, demands: vec![everything.clone()] });
+        }
+    }
+    merged.count(&Lowered { claims, ..Lowered::default() }, Change::Add, false);
+    merged
+}
+
+/// One configuration's webhooks, sorted by name, each with its path.
+#[derive(Default)]
+struct Attempt {
+    webhooks: Vec<(Webhook, Arc<str>)>,
+    paths: Vec<(Lane, Arc<str>)>,
+}
+
+impl Routing {
+    pub fn new(merged: &Merged, context: &Context, live: &Live) -> Self {
+        let mut routing = Self::default();
+        let [validating, mutating] = Stage::BOTH.map(|stage| routing.configure(merged, context, live, stage));
+        let digest = hex::encode(Sha256::new().chain_update(&validating).chain_update(&mutating).finalize());
+        routing.configurations = Arc::new(Configurations { validating, mutating, digest });
+        routing
+    }
+
+    fn configure(&mut self, merged: &Merged, context: &Context, live: &Live, stage: Stage) -> String {
+        let name = context.options.configuration_name(stage);
+        let lanes: Vec<_> = merged.lanes.iter().filter(|(lane, _)| lane.stage == stage).collect();
+        let bundle_bytes = live.ca_bundle_bytes(&context.options).max(ASSUMED_CA_BUNDLE);
+        let fitting = STEPS.iter().find_map(|&step| Some((step, attempt(&lanes, context, step, bundle_bytes)?)));
+        let Attempt { webhooks, paths } = match fitting {
+            Some((step, attempt)) => {
+                self.diagnostics.extend((step != STEPS[0]).then(|| widening_notice(&name, step)));
+                attempt
+            }
+            None => {
+                let message = format!(
+                    "{name} is over the limit of {MAX_CONFIGURATION_BYTES} bytes even with the fewest webhooks, \
+                     and may be refused; shorten the CA bundle, the exemptions or the paths"
+                );
+                self.diagnostics.push(Diagnostic::error("configuration-too-large", message));
+                build(&lanes, context, STEPS[STEPS.len() - 1], |_| true).unwrap_or_default()
+            }
+        };
+        self.paths.extend(paths);
+        let (mut webhooks, paths): (Vec<_>, Vec<_>) = webhooks.into_iter().unzip();
+
+        let mut labels = context.options.labels.clone();
+        labels.entry("webhook.kyverno.io/managed-by".to_owned()).or_insert_with(|| context.options.name.clone());
+        let mut annotations = context.options.annotations.clone();
+        annotations.extend(live.carry_over(&context.options, stage, &mut webhooks));
+        self.risks.find(context, webhooks.iter().zip(&paths));
+        let annotations = (!annotations.is_empty()).then_some(annotations);
+        let metadata = ObjectMeta { name: Some(name), labels: Some(labels), annotations, ..Default::default() };
+        self.up_to_date[stage as usize] = live.equals(stage, &metadata, &webhooks);
+        let configuration = Configuration { api_version: "admissionregistration.k8s.io/v1", kind: stage.kind(), metadata, webhooks };
+        serde_json::to_string(&configuration).unwrap_or_default()
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Configuration {
+    api_version: &'static str,
+    kind: &'static str,
+    metadata: ObjectMeta,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    webhooks: Vec<Webhook>,
+}
+
+fn widening_notice(configuration: &str, (folded, detail): (Folded, Detail)) -> Diagnostic {
+    let sharing = match folded {
+        Folded::Nobody => None,
+        Folded::NamespacedPolicies => Some("namespaced policies use the shared paths, without their own conditions"),
+        Folded::Everybody => Some("all policies use the shared paths, without their own conditions"),
+    };
+    let filters = match detail.filters {
+        Filters::Kept => None,
+        Filters::Pooled => Some("resources share their namespace filters"),
+        Filters::Dropped => Some("policies' selectors are left out"),
+    };
+    let changes: Vec<_> = [sharing, filters, (!detail.resources).then_some("every kind is routed")].into_iter().flatten().collect();
+    let message = format!(
+        "{configuration} would be over the limit of {MAX_CONFIGURATION_BYTES} bytes, so its webhooks are merged and \
+         get more requests: {}",
+        changes.join("; ")
+    );
+    Diagnostic::warning("webhooks-merged", message)
+}
+
+/// The webhooks at this step, if they fit.
+fn attempt(lanes: &[(&Lane, &Traffic)], context: &Context, step: (Folded, Detail), bundle_bytes: usize) -> Option<Attempt> {
+    let own_bundle = context.options.ca_bundle.len().div_ceil(3) * 4;
+    let mut bytes = 0;
+    build(lanes, context, step, |webhook| {
+        bytes += serde_json::to_vec(webhook).map_or(0, |json| json.len());
+        bytes += WEBHOOK_OVERHEAD + bundle_bytes.saturating_sub(own_bundle);
+        bytes <= MAX_CONFIGURATION_BYTES
+    })
+}
+
+fn build(lanes: &[(&Lane, &Traffic)], context: &Context, (folded, detail): (Folded, Detail), mut fits: impl FnMut(&Webhook) -> bool) -> Option<Attempt> {
+    let mut served: BTreeMap<Lane, Vec<(&Lane, &Traffic)>> = BTreeMap::new();
+    for &(lane, traffic) in lanes {
+        served.entry(fold(lane, folded)).or_default().push((lane, traffic));
+    }
+    let mut selectors: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for lane in served.keys() {
+        if let Sharing::Shared { selectors: digest, .. } = &lane.sharing {
+            selectors.entry((lane.family, lane.namespaced)).or_default().insert(digest);
+        }
+    }
+    let (mut names, mut attempt) = (Names::default(), Attempt::default());
+    for (lane, members) in &served {
+        let traffic: Vec<_> = members.iter().map(|(_, traffic)| *traffic).collect();
+        let policies = traffic.iter().flat_map(|it| it.names.items()).map(String::as_str).collect();
+        let several_selectors = selectors.get(&(lane.family, lane.namespaced)).is_some_and(|it| it.len() > 1);
+        let path = Path {
+            lane,
+            url_path: lane.path(&policies),
+            name: lane.name(&context.options, several_selectors),
+            settings: settle(&traffic, members.iter().any(|(member, _)| *member != lane)),
+            traffic,
+        };
+        let url_path: Arc<str> = path.url_path.as_str().into();
+        for mut webhook in path.webhooks(context, detail) {
+            webhook.name = names.claim(&webhook.name);
+            fits(&webhook).then_some(())?;
+            attempt.webhooks.push((webhook, Arc::clone(&url_path)));
+        }
+        attempt.paths.extend(members.iter().map(|(member, _)| (Lane::clone(member), Arc::clone(&url_path))));
+    }
+    attempt.webhooks.sort_by(|(left, _), (right, _)| left.name.cmp(&right.name));
+    Some(attempt)
+}
+
+fn fold(lane: &Lane, folded: Folded) -> Lane {
+    let is_namespaced = lane.namespaced || matches!(&lane.sharing, Sharing::Own { namespace, .. } if !namespace.is_empty());
+    let gives_way = folded == Folded::Everybody || (folded == Folded::NamespacedPolicies && is_namespaced);
+    let shared = Sharing::Shared { reinvoked: lane.sharing.is_reinvoked(), selectors: None };
+    Lane { sharing: if gives_way { shared } else { lane.sharing.clone() }, ..*lane }
+}
+
+/// Settings that serve every policy of a path: a condition or selector stays only if all have it.
+fn settle(traffic: &[&Traffic], is_folded: bool) -> Settings {
+    let mut all = traffic.iter().flat_map(|it| it.settings.items());
+    let first = all.next().cloned().unwrap_or_default();
+    let settled = all.fold(first, |so_far, next| Settings {
+        timeout_seconds: so_far.timeout_seconds.max(next.timeout_seconds),
+        exact: so_far.exact && next.exact,
+        conditions: if so_far.conditions == next.conditions { so_far.conditions } else { Vec::new() },
+        written_selectors: so_far.written_selectors.filter(|it| next.written_selectors.as_ref() == Some(it)),
+    });
+    if is_folded { Settings { conditions: Vec::new(), ..settled } } else { settled }
+}
