@@ -20,6 +20,8 @@ pub mod check;
 
 pub mod compile;
 
+pub mod explain;
+
 pub mod generate;
 
 pub mod cluster;

@@ -11,7 +11,9 @@ use super::cluster::ClusterArgs;
 use super::input::{self, Source};
 use super::output::{self, Findings, Origin, OutputArgs};
 use crate::catalog::Catalog;
-use crate::compile::{self, Compiled, Compiler, Endpoint, Exemptions, LiveError, Narrowing, Options, Position, Stage};
+use crate::compile::{
+    self, Compiled, Compiler, Endpoint, Exemptions, LiveError, Narrowing, Options, Position, Stage,
+};
 
 /// `kubectl apply` keeps a copy of the object in an annotation, which may be this large.
 const CLIENT_SIDE_APPLY_BYTES: usize = 250 << 10;
@@ -110,12 +112,21 @@ impl OptionsArgs {
         let keeps_defaults = self.exempt_namespace.is_empty() && !self.no_exempt_namespaces;
         Ok(Options {
             exemptions: Some(Exemptions {
-                namespaces: if keeps_defaults { options.endpoint.exempt_by_default() } else { self.exempt_namespace },
+                namespaces: if keeps_defaults {
+                    options.endpoint.exempt_by_default()
+                } else {
+                    self.exempt_namespace
+                },
                 namespace_selector: self.namespace_selector.unwrap_or_default(),
                 object_selector: self.object_selector.unwrap_or_default(),
                 match_conditions: self.match_condition.into_iter().collect(),
             }),
-            ca_bundle: self.ca_bundle.map(input::read_one).transpose()?.map(|file| file.text).unwrap_or_default(),
+            ca_bundle: self
+                .ca_bundle
+                .map(input::read_one)
+                .transpose()?
+                .map(|file| file.text)
+                .unwrap_or_default(),
             timeout_seconds: self.timeout,
             narrowing: match self.narrowing.as_str() {
                 "kyverno" => Narrowing::Kyverno,
@@ -133,8 +144,14 @@ impl OptionsArgs {
 }
 
 /// Compiles files, and names the file in any error.
-pub fn compile_sources(sources: &[Source], options: &Options, live: &[Source], catalog: &Arc<Catalog>) -> anyhow::Result<Compiled> {
-    let [texts, live_texts] = [sources, live].map(|it| it.iter().map(|source| &source.text).collect::<Vec<_>>());
+pub fn compile_sources(
+    sources: &[Source],
+    options: &Options,
+    live: &[Source],
+    catalog: &Arc<Catalog>,
+) -> anyhow::Result<Compiled> {
+    let [texts, live_texts] =
+        [sources, live].map(|it| it.iter().map(|source| &source.text).collect::<Vec<_>>());
     Compiler::new(0).compile(&texts, options, &live_texts, catalog).map_err(|error| match error {
         compile::Error::Manifest { index, error } => anyhow!("{}: {error}", sources[index].name),
         compile::Error::Live(LiveError { index, error }) => anyhow!("{}: {error}", live[index].name),
@@ -149,12 +166,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let compiled = compile_sources(&sources, &options, &live, &args.cluster.catalog()?)?;
 
     let mut findings = Findings::new(&sources);
-    let of_policies = compiled.policies.iter().flat_map(|(at, status)| status.diagnostics.iter().map(|it| (Some(*at), it)));
+    let of_policies =
+        compiled.policies.iter().flat_map(|(at, status)| status.diagnostics.iter().map(|it| (Some(*at), it)));
     for (position, diagnostic) in compiled.diagnostics.iter().map(|(at, it)| (*at, it)).chain(of_policies) {
-        findings.print_at(position.map(|Position { manifest, document }| Origin { source: manifest, document }), diagnostic);
+        findings.print_at(
+            position.map(|Position { manifest, document }| Origin { source: manifest, document }),
+            diagnostic,
+        );
     }
     // When the command before this one in a pipe fails, empty configurations would end all enforcement.
-    let holds_objects = !compiled.policies.is_empty() || sources.iter().any(|it| it.value().map_or(true, |it| !it.is_null()));
+    let holds_objects =
+        !compiled.policies.is_empty() || sources.iter().any(|it| it.value().map_or(true, |it| !it.is_null()));
     ensure!(holds_objects, "the input is empty; to compile no policies, pass a List without items");
 
     let texts = Stage::BOTH.map(|stage| compiled.configurations.of(stage));

@@ -18,12 +18,11 @@ use super::options::{Options, OptionsError};
 use super::routing::{Configurations, Routing, baseline};
 use super::status::PolicyStatus;
 use super::target::{Place, Target};
-use crate::admission::Request;
 use crate::admission::selector::NamespaceLabels;
+use crate::admission::{Request, rule};
 use crate::catalog::Catalog;
 use crate::diagnostic::{Diagnostic, ObjectRef};
 use crate::manifest;
-use crate::policy::cel::Scope;
 use crate::policy::controllers::{PREFIX, Template};
 use crate::policy::{Body, Policy};
 
@@ -121,9 +120,16 @@ impl Compiler {
         manifests.iter().all(|text| cache.manifests.contains(text.as_ref()))
     }
 
-    pub fn compile(&self, manifests: &[impl AsRef<str>], options: &Options, live: &[impl AsRef<str>], catalog: &Arc<Catalog>) -> Result<Compiled, Error> {
+    pub fn compile(
+        &self,
+        manifests: &[impl AsRef<str>],
+        options: &Options,
+        live: &[impl AsRef<str>],
+        catalog: &Arc<Catalog>,
+    ) -> Result<Compiled, Error> {
         let live = Live::read(live, options)?;
-        let (mut entries, mut crds, mut diagnostics, mut unseen) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut entries, mut crds, mut diagnostics, mut unseen) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (index, text) in manifests.iter().map(AsRef::as_ref).enumerate() {
             let known = self.cache.lock().manifests.get(text).map(|(manifest, _)| Arc::clone(manifest));
             let is_known = known.is_some();
@@ -167,14 +173,25 @@ impl Compiler {
             let mut status = PolicyStatus::new(&entry.policy, demands, &routing);
             if !namesakes.is_empty() && namesakes.contains(&identity(&entry.policy)) {
                 let message = "another policy has the same kind and name; both are routed, but a cluster holds only one";
-                status.diagnostics.push(Diagnostic::warning("duplicate-policy", message).about(status.policy.clone()).at("metadata.name"));
+                status.diagnostics.push(
+                    Diagnostic::warning("duplicate-policy", message)
+                        .about(status.policy.clone())
+                        .at("metadata.name"),
+                );
             }
             (*position, status)
         };
         let policies = entries.iter().zip(&lowered).map(status).collect();
         diagnostics.extend(routing.diagnostics.into_iter().map(|diagnostic| (None, diagnostic)));
         let (up_to_date, catalog) = (routing.up_to_date == [true; 2], Arc::clone(&context.catalog));
-        Ok(Compiled { configurations: routing.configurations, policies, diagnostics, up_to_date, catalog, lowered })
+        Ok(Compiled {
+            configurations: routing.configurations,
+            policies,
+            diagnostics,
+            up_to_date,
+            catalog,
+            lowered,
+        })
     }
 
     fn remember(&self, text: &str, manifest: Arc<Manifest>, demand_bytes: usize) {
@@ -189,7 +206,9 @@ impl Compiler {
         if let Some((_, replaced)) = cache.manifests.put(text.into(), (manifest, bytes)) {
             cache.bytes -= replaced;
         }
-        while cache.bytes > self.max_bytes && let Some((_, (_, evicted))) = cache.manifests.pop_lru() {
+        while cache.bytes > self.max_bytes
+            && let Some((_, (_, evicted))) = cache.manifests.pop_lru()
+        {
             cache.bytes -= evicted;
         }
     }
@@ -208,7 +227,8 @@ fn identity(policy: &Policy) -> (&str, &str, &str) {
 /// The identities that different policies share.
 fn namesakes<'a>(entries: impl Iterator<Item = &'a Entry>) -> HashSet<(&'a str, &'a str, &'a str)> {
     let mut digests = HashMap::default();
-    let differing = entries.filter(|it| *digests.entry(identity(&it.policy)).or_insert(it.text_digest) != it.text_digest);
+    let differing =
+        entries.filter(|it| *digests.entry(identity(&it.policy)).or_insert(it.text_digest) != it.text_digest);
     differing.map(|entry| identity(&entry.policy)).collect()
 }
 
@@ -220,11 +240,20 @@ impl Compiled {
 
     /// The rules that ask for `request` at `path`. Without the labels of the request's namespace,
     /// only its name is tested.
-    pub fn rules_asking(&self, stage: Stage, path: &str, request: &Request, namespace_labels: Option<&Value>) -> Vec<RuleRef> {
-        let entry = if request.subresource.is_empty() { request.resource.resource.clone() } else { format!("{}/{}", request.resource.resource, request.subresource) };
-        let target = Target::new(&request.resource.group, &request.resource.version, &entry, Scope::of(request.is_namespaced()));
+    pub fn rules_asking(
+        &self,
+        stage: Stage,
+        path: &str,
+        request: &Request,
+        namespace_labels: Option<&Value>,
+    ) -> Vec<RuleRef> {
+        let target = Target::requested(&rule::Target::of(request));
         let labels = |object: &'_ Value| object["metadata"]["labels"].clone();
-        let objects: Vec<_> = [&request.object, &request.old_object].into_iter().filter(|it| !it.is_null()).map(labels).collect();
+        let objects: Vec<_> = [&request.object, &request.old_object]
+            .into_iter()
+            .filter(|it| !it.is_null())
+            .map(labels)
+            .collect();
         let (name, namespace_labels) = match target.place() {
             Place::Namespace => (request.name.as_str(), objects.first()),
             _ => (request.namespace.as_str(), namespace_labels),
@@ -232,15 +261,25 @@ impl Compiled {
         let asks = |demand: &Demand| {
             let namespace = &demand.filter.namespace;
             demand.operations.has(request.operation.as_str())
-                && (demand.target.covers(&target) || demand.target.class() == target.class())
-                && namespace_labels.map_or(namespace.allows_name(name), |labels| namespace.accepts(&NamespaceLabels { name, labels }))
-                && (demand.filter.object.accepts_all() || objects.iter().any(|it| demand.filter.object.accepts(it)))
+                && demand.target.reaches(&target)
+                && namespace_labels.map_or(namespace.allows_name(name), |labels| {
+                    namespace.accepts(&NamespaceLabels { name, labels })
+                })
+                && (demand.filter.object.accepts_all()
+                    || objects.iter().any(|it| demand.filter.object.accepts(it)))
         };
         let mut rules = Vec::new();
         for ((_, status), (entry, lowered)) in self.policies.iter().zip(&self.lowered) {
-            let claims = lowered.claims.iter().zip(&status.paths).filter(|(claim, at)| claim.lane.stage == stage && *at == path);
+            let claims = lowered
+                .claims
+                .iter()
+                .zip(&status.paths)
+                .filter(|(claim, at)| claim.lane.stage == stage && *at == path);
             let demands = claims.flat_map(|(claim, _)| &claim.demands).filter(|demand| asks(demand));
-            rules.extend(demands.map(|demand| RuleRef { policy: status.policy.clone(), rule: rule_name(&entry.policy, demand) }));
+            rules.extend(demands.map(|demand| RuleRef {
+                policy: status.policy.clone(),
+                rule: rule_name(&entry.policy, demand),
+            }));
         }
         rules.sort();
         rules.dedup();

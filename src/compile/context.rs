@@ -32,8 +32,10 @@ impl Context {
             let problem = || "the selector contradicts itself, so every request would be exempt".to_owned();
             Selector::of(selector).ok_or_else(|| OptionsError { option: "exemptions", problem: problem() })
         };
-        let not_exempt = Filter { namespace: satisfiable(&namespace_selector)?, object: satisfiable(&object_selector)? };
-        let mut context = Self { options, catalog, namespace_selector, object_selector, not_exempt, lowering_key: 0 };
+        let not_exempt =
+            Filter { namespace: satisfiable(&namespace_selector)?, object: satisfiable(&object_selector)? };
+        let mut context =
+            Self { options, catalog, namespace_selector, object_selector, not_exempt, lowering_key: 0 };
         context.lowering_key = context.digest();
         let option = "exemptions.match_conditions";
         require(context.conditions().count() <= MAX_CONDITIONS, option, || {

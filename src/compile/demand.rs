@@ -6,7 +6,9 @@ use sha2::{Digest, Sha256};
 
 use super::labels::Filter;
 use super::target::Target;
+use crate::admission::webhook;
 use crate::diagnostic::Diagnostic;
+use crate::policy::controllers::Template;
 use crate::policy::{FailurePolicy, Family, Operations};
 
 /// Which of the two configurations.
@@ -21,8 +23,8 @@ impl Stage {
 
     pub fn kind(self) -> &'static str {
         match self {
-            Self::Validating => "ValidatingWebhookConfiguration",
-            Self::Mutating => "MutatingWebhookConfiguration",
+            Self::Validating => webhook::VALIDATING,
+            Self::Mutating => webhook::MUTATING,
         }
     }
 }
@@ -81,10 +83,10 @@ pub struct Demand {
     pub rule: Origin,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     pub index: u32,
-    pub derived: Option<crate::policy::controllers::Template>,
+    pub derived: Option<Template>,
 }
 
 /// A policy's demands on one lane.
@@ -112,7 +114,10 @@ impl Lowered {
         let mut demands: Vec<_> = self.claims.iter().flat_map(|claim| &claim.demands).collect();
         let own = demands.len() * 200 + self.diagnostics.len() * 400;
         demands.dedup_by(|left, right| Arc::ptr_eq(&left.filter, &right.filter));
-        own + demands.iter().map(|it| it.filter.namespace.heap_bytes() + it.filter.object.heap_bytes()).sum::<usize>()
+        own + demands
+            .iter()
+            .map(|it| it.filter.namespace.heap_bytes() + it.filter.object.heap_bytes())
+            .sum::<usize>()
     }
 }
 

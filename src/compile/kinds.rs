@@ -59,15 +59,22 @@ impl<'a> Kinds<'a> {
             Some(wildcard) => (vec![wildcard], Vec::new()),
             None => {
                 let unseen = self.catalog.unseen_groups(selector).into_iter();
-                (self.served(selector), unseen.map(|it| Target::new(&it.group, "*", "*/*", Scope::Any)).collect())
+                (
+                    self.served(selector),
+                    unseen.map(|it| Target::new(&it.group, "*", "*/*", Scope::Any)).collect(),
+                )
             }
         };
         let diagnostic = if let Some(first) = guessed.first() {
-            let message = format!("{text:?} may be in {}, which cannot be listed now, so all of it is routed", first.group);
+            let message = format!(
+                "{text:?} may be in {}, which cannot be listed now, so all of it is routed",
+                first.group
+            );
             Some(Diagnostic::warning("stale-discovery", message))
         } else if named.is_empty() {
             // Only a cluster can confirm that the kind is absent, and so that nothing is lost.
-            let severity = if self.catalog.source() == Source::Cluster { Severity::Warning } else { Severity::Error };
+            let severity =
+                if self.catalog.source() == Source::Cluster { Severity::Warning } else { Severity::Error };
             Some(Diagnostic::new(severity, "unknown-kind", self.catalog.explain_miss(text)))
         } else {
             None
@@ -88,8 +95,10 @@ impl<'a> Kinds<'a> {
         let also: Vec<_> = exact.iter().filter_map(|target| target.meet(&namespaces)).collect();
         exact.extend(also);
         let in_core = |target: &Target| Target::new("", "v1", &target.entry(), Scope::Namespaced);
-        exact.extend(implied.iter().map(in_core));
-        let routed = shared(exact.iter().cloned().chain(guessed.iter().flat_map(in_each_scope)));
+        let routed = exact.iter().cloned().chain(implied.iter().map(in_core));
+        let routed = shared(routed.chain(guessed.iter().flat_map(in_each_scope)));
+        // The engine takes a debug container for its Pod, but a Service's status for no Service.
+        exact.extend(implied.iter().filter(|it| it.resource == "pods").map(in_core));
         Resolution { as_kyverno, named: shared(exact), routed, is_guessed: !guessed.is_empty(), diagnostic }
     }
 
@@ -101,9 +110,15 @@ impl<'a> Kinds<'a> {
 /// A rule's `*` also covers kinds that do not exist yet, but a rule knows no other wildcard.
 fn as_wildcard(selector: &KindSelector) -> Option<Target> {
     let KindSelector { group, version, kind, subresource } = selector.clone();
-    let fits_a_rule = [&group, &version, &subresource].iter().all(|part| *part == "*" || !glob::is_pattern(part));
-    (kind == "*" && fits_a_rule && !version.is_empty())
-        .then_some(Target { group, version, resource: kind, subresource, scope: Scope::Any })
+    let fits_a_rule =
+        [&group, &version, &subresource].iter().all(|part| *part == "*" || !glob::is_pattern(part));
+    (kind == "*" && fits_a_rule && !version.is_empty()).then_some(Target {
+        group,
+        version,
+        resource: kind,
+        subresource,
+        scope: Scope::Any,
+    })
 }
 
 /// A subresource through which a policy on the resource could otherwise be bypassed.

@@ -96,13 +96,15 @@ pub struct Selector(BTreeMap<String, Values>);
 impl Selector {
     /// `None` if nothing satisfies the selector, which must be valid.
     pub fn of(selector: &LabelSelector) -> Option<Self> {
-        selector::terms(selector).try_fold(Self::default(), |all, term| all.with(term.key, term.operator, term.values))
+        selector::terms(selector)
+            .try_fold(Self::default(), |all, term| all.with(term.key, term.operator, term.values))
     }
 
     /// This selector and one more term.
     pub fn with(self, key: &str, operator: &str, values: &[String]) -> Option<Self> {
         let listed = values.iter().cloned().collect();
-        let (absent, all_but) = (matches!(operator, "NotIn" | "DoesNotExist"), matches!(operator, "NotIn" | "Exists"));
+        let (absent, all_but) =
+            (matches!(operator, "NotIn" | "DoesNotExist"), matches!(operator, "NotIn" | "Exists"));
         self.restricted(key, Values { absent, all_but, listed })
     }
 
@@ -146,7 +148,9 @@ impl Selector {
     }
 
     pub fn meets(&self, other: &Self) -> bool {
-        self.0.iter().all(|(key, mine)| other.0.get(key).is_none_or(|theirs| !mine.intersection(theirs).is_none()))
+        self.0
+            .iter()
+            .all(|(key, mine)| other.0.get(key).is_none_or(|theirs| !mine.intersection(theirs).is_none()))
     }
 
     pub fn is_within(&self, other: &Self) -> bool {
@@ -181,7 +185,13 @@ impl Selector {
 
     /// Only the term on a namespace's name, which unlike its labels never changes.
     pub fn name_only(&self) -> Self {
-        Self(self.0.get_key_value(NAMESPACE_NAME_LABEL).map(|(k, v)| (k.clone(), v.clone())).into_iter().collect())
+        Self(
+            self.0
+                .get_key_value(NAMESPACE_NAME_LABEL)
+                .map(|(k, v)| (k.clone(), v.clone()))
+                .into_iter()
+                .collect(),
+        )
     }
 
     /// Without mention of the namespaces that `required` rules out anyway; `None` if there is none.
@@ -242,7 +252,10 @@ impl Filter {
     }
 
     pub fn and(&self, other: &Self) -> Option<Self> {
-        Some(Self { namespace: self.namespace.and(&other.namespace)?, object: self.object.and(&other.object)? })
+        Some(Self {
+            namespace: self.namespace.and(&other.namespace)?,
+            object: self.object.and(&other.object)?,
+        })
     }
 
     pub fn is_within(&self, other: &Self) -> bool {

@@ -2,20 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Deserialize;
 
 use super::demand::Stage;
 use super::options::Options;
-use super::webhooks::Webhook;
+use crate::admission::Webhook;
 use crate::admission::selector::{self, Term};
 use crate::manifest;
 
 /// AKS's, then Gardener's. Gardener also adds terms on a namespace's name; those are not kept,
 /// because they could not be told from a filter that a policy no longer has.
-const PLATFORM_KEYS: [&str; 5] =
-    ["control-plane", "kubernetes.azure.com/managedby", "gardener.cloud/purpose", "shoot.gardener.cloud/no-cleanup", "origin"];
+const PLATFORM_KEYS: [&str; 5] = [
+    "control-plane",
+    "kubernetes.azure.com/managedby",
+    "gardener.cloud/purpose",
+    "shoot.gardener.cloud/no-cleanup",
+    "origin",
+];
 
 /// Lists the terms on platform keys that policyc itself wrote, one a line, so that they go when the
 /// policy that asked for them does.
@@ -46,7 +50,9 @@ impl Live {
         for (index, text) in texts.iter().enumerate() {
             let placed = |error| LiveError { index, error };
             for document in manifest::read(text.as_ref()).map_err(placed)? {
-                let Some(stage) = Stage::BOTH.into_iter().find(|stage| stage.kind() == document.kind) else { continue };
+                let Some(stage) = Stage::BOTH.into_iter().find(|stage| stage.kind() == document.kind) else {
+                    continue;
+                };
                 let Stored { metadata, webhooks } = document.decode().map_err(placed)?;
                 if metadata.name == Some(options.configuration_name(stage)) {
                     let ObjectMeta { labels, annotations, .. } = metadata;
@@ -63,39 +69,66 @@ impl Live {
     }
 
     /// An injected bundle: that of this configuration's first webhook, or else the other's.
-    fn any_ca_bundle(&self, stage: Stage) -> Option<&ByteString> {
+    fn any_ca_bundle(&self, stage: Stage) -> Option<&String> {
         [stage].into_iter().chain(Stage::BOTH).flat_map(|stage| self.webhooks(stage)).find_map(ca_bundle)
     }
 
     /// What the bundle will add to each webhook's JSON.
     pub(super) fn ca_bundle_bytes(&self, options: &Options) -> usize {
-        let injected = || self.any_ca_bundle(Stage::Validating).map_or(0, |bundle| bundle.0.len());
-        if options.ca_bundle.is_empty() { injected() } else { options.ca_bundle.len() }.div_ceil(3) * 4
+        let injected = || self.any_ca_bundle(Stage::Validating).map_or(0, String::len);
+        if options.ca_bundle.is_empty() { injected() } else { options.ca_bundle.len().div_ceil(3) * 4 }
     }
 
     /// Adds to `webhooks` what others own, and returns the annotation that tells it from our own.
-    pub(super) fn carry_over(&self, options: &Options, stage: Stage, webhooks: &mut [Webhook]) -> Option<(String, String)> {
-        let is_platform_key = |key: &str| PLATFORM_KEYS.contains(&key) || options.platform_selector_keys.iter().any(|it| it == key);
+    pub(super) fn carry_over(
+        &self,
+        options: &Options,
+        stage: Stage,
+        webhooks: &mut [Webhook],
+    ) -> Option<(String, String)> {
+        let is_platform_key = |key: &str| {
+            PLATFORM_KEYS.contains(&key) || options.platform_selector_keys.iter().any(|it| it == key)
+        };
         let selectors = webhooks.iter().flat_map(|it| [&it.namespace_selector, &it.object_selector]);
-        let own: BTreeSet<_> = selectors.flat_map(terms).filter(|it| is_platform_key(it.key)).map(|it| it.to_string()).collect();
+        let own: BTreeSet<_> =
+            selectors.flat_map(terms).filter(|it| is_platform_key(it.key)).map(|it| it.to_string()).collect();
 
         let annotations = self.0[stage as usize].as_ref().and_then(|it| it.metadata.annotations.as_ref());
-        let once_own: BTreeSet<_> = annotations.and_then(|it| it.get(OWN_TERMS_ANNOTATION)).map_or("", String::as_str).lines().collect();
-        let is_platforms = |term: &Term<'_>| is_platform_key(term.key) && !once_own.contains(term.to_string().as_str());
+        let once_own: BTreeSet<_> = annotations
+            .and_then(|it| it.get(OWN_TERMS_ANNOTATION))
+            .map_or("", String::as_str)
+            .lines()
+            .collect();
+        let is_platforms =
+            |term: &Term<'_>| is_platform_key(term.key) && !once_own.contains(term.to_string().as_str());
         let stored: BTreeMap<_, _> = self.webhooks(stage).map(|it| (it.name.as_str(), it)).collect();
         // A new webhook gets what the platform put on all the others, before the platform has to.
-        let mut common: Vec<_> = stored.values().take(1).flat_map(|it| terms(&it.namespace_selector)).filter(is_platforms).collect();
-        common.retain(|term| stored.values().all(|it| terms(&it.namespace_selector).any(|other| other == *term)));
+        let mut common: Vec<_> = stored
+            .values()
+            .take(1)
+            .flat_map(|it| terms(&it.namespace_selector))
+            .filter(is_platforms)
+            .collect();
+        common.retain(|term| {
+            stored.values().all(|it| terms(&it.namespace_selector).any(|other| other == *term))
+        });
 
         for webhook in webhooks {
             let stored = stored.get(webhook.name.as_str());
             if options.ca_bundle.is_empty() {
-                webhook.client_config.ca_bundle = stored.copied().and_then(ca_bundle).or_else(|| self.any_ca_bundle(stage)).cloned();
+                webhook.client_config.ca_bundle =
+                    stored.copied().and_then(ca_bundle).or_else(|| self.any_ca_bundle(stage)).cloned();
             }
             match stored {
                 Some(stored) => {
-                    add_terms(&mut webhook.namespace_selector, terms(&stored.namespace_selector).filter(is_platforms));
-                    add_terms(&mut webhook.object_selector, terms(&stored.object_selector).filter(is_platforms));
+                    add_terms(
+                        &mut webhook.namespace_selector,
+                        terms(&stored.namespace_selector).filter(is_platforms),
+                    );
+                    add_terms(
+                        &mut webhook.object_selector,
+                        terms(&stored.object_selector).filter(is_platforms),
+                    );
                 }
                 None => add_terms(&mut webhook.namespace_selector, common.iter().copied()),
             }
@@ -107,18 +140,25 @@ impl Live {
     pub(super) fn equals(&self, stage: Stage, metadata: &ObjectMeta, webhooks: &[Webhook]) -> bool {
         let Some(stored) = &self.0[stage as usize] else { return false };
         let holds = |stored: &Option<BTreeMap<String, String>>, wanted: &Option<BTreeMap<String, String>>| {
-            wanted.iter().flatten().all(|(key, value)| stored.as_ref().and_then(|it| it.get(key)) == Some(value))
+            wanted
+                .iter()
+                .flatten()
+                .all(|(key, value)| stored.as_ref().and_then(|it| it.get(key)) == Some(value))
         };
-        let own_terms = |it: &ObjectMeta| it.annotations.as_ref().and_then(|it| it.get(OWN_TERMS_ANNOTATION)).cloned();
+        let own_terms =
+            |it: &ObjectMeta| it.annotations.as_ref().and_then(|it| it.get(OWN_TERMS_ANNOTATION)).cloned();
         holds(&stored.metadata.labels, &metadata.labels)
             && holds(&stored.metadata.annotations, &metadata.annotations)
             && own_terms(&stored.metadata) == own_terms(metadata)
-            && self.webhooks(stage).map(|it| comparable(it, stage)).eq(webhooks.iter().map(|it| comparable(it, stage)))
+            && self
+                .webhooks(stage)
+                .map(|it| comparable(it, stage))
+                .eq(webhooks.iter().map(|it| comparable(it, stage)))
     }
 }
 
-fn ca_bundle(webhook: &Webhook) -> Option<&ByteString> {
-    webhook.client_config.ca_bundle.as_ref().filter(|bundle| !bundle.0.is_empty())
+fn ca_bundle(webhook: &Webhook) -> Option<&String> {
+    webhook.client_config.ca_bundle.as_ref().filter(|bundle| !bundle.is_empty())
 }
 
 fn terms(selector: &Option<LabelSelector>) -> impl Iterator<Item = Term<'_>> {
@@ -143,7 +183,8 @@ fn comparable(webhook: &Webhook, stage: Stage) -> (Webhook, [BTreeSet<String>; 2
     rest.failure_policy.get_or_insert_with(|| "Fail".to_owned());
     rest.match_policy.get_or_insert_with(|| "Equivalent".to_owned());
     rest.timeout_seconds.get_or_insert(10);
-    rest.match_conditions.get_or_insert_default();
+    // A newer API server may fill in fields that policyc has no say in.
+    rest.unknown.clear();
     rest.client_config.ca_bundle.get_or_insert_default();
     if stage == Stage::Mutating {
         rest.reinvocation_policy.get_or_insert_with(|| "Never".to_owned());
@@ -151,7 +192,7 @@ fn comparable(webhook: &Webhook, stage: Stage) -> (Webhook, [BTreeSet<String>; 2
     if let Some(service) = &mut rest.client_config.service {
         service.port.get_or_insert(443);
     }
-    for rule in rest.rules.iter_mut().flatten() {
+    for rule in &mut rest.rules {
         rule.scope.get_or_insert_with(|| "*".to_owned());
     }
     (rest, selectors.map(|selector| terms(&selector).map(|term| term.to_string()).collect()))

@@ -73,7 +73,10 @@ impl<T: Hash + Eq + Clone> Counter<T> {
 impl Wanted {
     /// The operations that are asked for whatever the labels, apart from any written as `*`.
     pub fn spelt_out(&self) -> Operations {
-        self.unfiltered.iter().filter(|((_, any), _)| !any).fold(Operations::NONE, |all, ((it, _), _)| all | *it)
+        self.unfiltered
+            .iter()
+            .filter(|((_, any), _)| !any)
+            .fold(Operations::NONE, |all, ((it, _), _)| all | *it)
     }
 
     pub fn any_operation(&self) -> bool {
@@ -85,7 +88,10 @@ impl Wanted {
     }
 
     pub fn filters(&self, operation: Operations) -> impl Iterator<Item = &Filter> {
-        self.filtered.items().filter(move |(operations, _)| operations.contains(operation)).map(|(_, it)| &**it)
+        self.filtered
+            .items()
+            .filter(move |(operations, _)| operations.contains(operation))
+            .map(|(_, it)| &**it)
     }
 
     fn count(&mut self, demand: &Demand, change: Change) -> bool {

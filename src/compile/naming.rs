@@ -57,7 +57,8 @@ impl Lane {
     pub fn name(&self, options: &Options, several_selectors: bool) -> String {
         let stays_put = options.narrowing != Narrowing::Kyverno;
         // Kyverno gives both image kinds one name, and calls the mutating kinds' webhooks "validate".
-        let family = self.family_word(self.namespaced && (stays_put || self.family != Family::ImageValidating));
+        let family =
+            self.family_word(self.namespaced && (stays_put || self.family != Family::ImageValidating));
         let verb = if self.family == Family::Mutating { "validate" } else { self.stage.verb() };
         let family = family.map_or(String::new(), |word| word + ".");
         let base = format!("{family}{verb}.{}.svc-{}", options.name, self.failure_word());
@@ -67,10 +68,15 @@ impl Lane {
                 format!("{base}-{}", selectors.clone().unwrap_or_else(|| short_digest("[null,null]")))
             }
             Sharing::Shared { .. } => base,
-            Sharing::Own { namespace, name, .. } if namespace.is_empty() => format!("{base}-finegrained-{name}"),
+            Sharing::Own { namespace, name, .. } if namespace.is_empty() => {
+                format!("{base}-finegrained-{name}")
+            }
             // Without the digest, a/b-c would collide with a-b/c.
             Sharing::Own { namespace, name, .. } if stays_put => {
-                format!("{base}-finegrained-{namespace}-{name}-{}", short_digest(&format!("{namespace}/{name}")))
+                format!(
+                    "{base}-finegrained-{namespace}-{name}-{}",
+                    short_digest(&format!("{namespace}/{name}"))
+                )
             }
             Sharing::Own { namespace, name, .. } => format!("{base}-finegrained-{namespace}-{name}"),
         }
@@ -88,7 +94,9 @@ pub fn filter_suffix(filter: &Filter) -> String {
         required.extend([key, "="]);
         required.extend(side.listed().filter(|_| key != NAMESPACE_NAME_LABEL).flat_map(|value| [value, ","]));
     }
-    required.extend(filter.object.sides().filter(|(_, side)| side.requires_key()).flat_map(|(key, _)| [";", key]));
+    required.extend(
+        filter.object.sides().filter(|(_, side)| side.requires_key()).flat_map(|(key, _)| [";", key]),
+    );
     match required.strip_prefix(NAMESPACE_NAME_LABEL) {
         Some("=") => "-namespaces".to_owned(),
         _ if required.is_empty() => "-except".to_owned(),
@@ -114,7 +122,9 @@ impl Names {
 
 fn shortened(name: String) -> String {
     match name.get(..MAX_NAME_BYTES - 9) {
-        Some(start) if name.len() > MAX_NAME_BYTES => format!("{}-{}", start.trim_end_matches(['.', '-']), short_digest(&name)),
+        Some(start) if name.len() > MAX_NAME_BYTES => {
+            format!("{}-{}", start.trim_end_matches(['.', '-']), short_digest(&name))
+        }
         _ => name,
     }
 }

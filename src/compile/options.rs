@@ -35,7 +35,11 @@ pub struct Options {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Endpoint {
-    Service { namespace: String, name: String, port: i32 },
+    Service {
+        namespace: String,
+        name: String,
+        port: i32,
+    },
     /// Each webhook's path is appended.
     Url(String),
 }
@@ -68,7 +72,11 @@ pub struct OptionsError {
     pub problem: String,
 }
 
-pub(super) fn require(holds: bool, option: &'static str, problem: impl FnOnce() -> String) -> Result<(), OptionsError> {
+pub(super) fn require(
+    holds: bool,
+    option: &'static str,
+    problem: impl FnOnce() -> String,
+) -> Result<(), OptionsError> {
     if holds { Ok(()) } else { Err(OptionsError { option, problem: problem() }) }
 }
 
@@ -108,9 +116,11 @@ impl Endpoint {
                 // The parser forgives much that the API server's does not, so the text must be plain too.
                 let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._~:/[]".contains(c);
                 let has_host = text.strip_prefix("https://").is_some_and(|rest| !rest.starts_with('/'));
-                require(has_host && text.chars().all(is_plain) && url::Url::parse(text).is_ok(), "url", || {
-                    "write it as https://host[:port][/path], with no user, query or fragment".to_owned()
-                })
+                require(
+                    has_host && text.chars().all(is_plain) && url::Url::parse(text).is_ok(),
+                    "url",
+                    || "write it as https://host[:port][/path], with no user, query or fragment".to_owned(),
+                )
             }
         }
     }
@@ -151,11 +161,14 @@ impl Options {
             format!("{timeout} is outside 1 to {MAX_TIMEOUT_SECONDS}")
         })?;
         require(!ca_bundle.contains("PRIVATE KEY-----"), "ca_bundle", || {
-            "it holds a private key, which the configurations would publish; pass only certificates".to_owned()
+            "it holds a private key, which the configurations would publish; pass only certificates"
+                .to_owned()
         })?;
-        require(ca_bundle.is_empty() || ca_bundle.contains("-----BEGIN CERTIFICATE-----"), "ca_bundle", || {
-            "it holds no PEM certificate; pass the PEM text itself, not base64 of it".to_owned()
-        })?;
+        require(
+            ca_bundle.is_empty() || ca_bundle.contains("-----BEGIN CERTIFICATE-----"),
+            "ca_bundle",
+            || "it holds no PEM certificate; pass the PEM text itself, not base64 of it".to_owned(),
+        )?;
         require(ca_bundle.len() <= MAX_CA_BUNDLE_BYTES, "ca_bundle", || {
             format!("it is over the limit of {MAX_CA_BUNDLE_BYTES} bytes; pass only the webhook's own CA")
         })?;
@@ -169,13 +182,17 @@ impl Options {
         {
             require(names::is_label_key(key), option, || format!("{key:?} cannot be a key"))?;
         }
-        let annotation_bytes: usize = self.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
-        require(annotation_bytes <= 128 << 10, "annotations", || "they are over the limit of 128 KiB".to_owned())
+        let annotation_bytes: usize =
+            self.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
+        require(annotation_bytes <= 128 << 10, "annotations", || {
+            "they are over the limit of 128 KiB".to_owned()
+        })
     }
 
     /// The exemptions in force, as the selectors for namespaces and for objects.
     pub(super) fn exemption_selectors(&self) -> Result<(LabelSelector, LabelSelector), OptionsError> {
-        let by_default = || Exemptions { namespaces: self.endpoint.exempt_by_default(), ..Exemptions::default() };
+        let by_default =
+            || Exemptions { namespaces: self.endpoint.exempt_by_default(), ..Exemptions::default() };
         let mut exemptions = self.exemptions.clone().unwrap_or_else(by_default);
         let parse = |text, option| selector::parse(text).map_err(|problem| OptionsError { option, problem });
         let mut namespaces = parse(&exemptions.namespace_selector, "exemptions.namespace_selector")?;

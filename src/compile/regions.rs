@@ -61,7 +61,10 @@ impl Regions {
         for in_scope in members.chunk_by_mut(|left, right| left.class.scope == right.class.scope) {
             separate(in_scope);
         }
-        members.iter().flat_map(|it| it.targets.iter().map(|target| (*target, Rc::clone(&it.region)))).collect()
+        members
+            .iter()
+            .flat_map(|it| it.targets.iter().map(|target| (*target, Rc::clone(&it.region))))
+            .collect()
     }
 
     fn of(&mut self, filters: &[&Filter]) -> Region {
@@ -78,7 +81,8 @@ fn shared(cells: Vec<Filter>) -> Region {
 /// A rule cannot say "all but Secrets", so a resource gives up the cells in which a wildcard
 /// already routes it.
 fn separate(members: &mut [Member<'_>]) {
-    let wildcards: Vec<_> = (0..members.len()).filter(|&at| members[at].targets.iter().any(|it| it.is_wildcard())).collect();
+    let wildcards: Vec<_> =
+        (0..members.len()).filter(|&at| members[at].targets.iter().any(|it| it.is_wildcard())).collect();
     if wildcards.len() * members.len() > MAX_COMPARISONS {
         return unite(members, |_| true);
     }
@@ -86,7 +90,9 @@ fn separate(members: &mut [Member<'_>]) {
     let mut overlapping = vec![false; members.len()];
     let mut is_tangled = false;
     for &wide in &wildcards {
-        for at in (0..members.len()).filter(|&at| at != wide && members[at].class.overlaps(&members[wide].class)) {
+        for at in
+            (0..members.len()).filter(|&at| at != wide && members[at].class.overlaps(&members[wide].class))
+        {
             let (wildcard, other) = (&members[wide], &members[at]);
             (overlapping[wide], overlapping[at]) = (true, true);
             if wildcard.covers(other) {
@@ -120,9 +126,15 @@ fn subtract(members: &mut [Member<'_>], above: &BTreeMap<usize, Vec<usize>>) -> 
     for (asked, wildcards) in asked.iter().zip(above.values()) {
         for &wide in wildcards {
             let widen = |cell: &Rc<Filter>| {
-                let meeting = asked.iter().filter(|it| !cell.object.accepts_all() && it.namespace.meets(&cell.namespace));
+                let meeting = asked
+                    .iter()
+                    .filter(|it| !cell.object.accepts_all() && it.namespace.meets(&cell.namespace));
                 let object = Selector::hull(meeting.map(|it| &it.object).chain([&cell.object]));
-                if object == cell.object { Rc::clone(cell) } else { Rc::new(Filter { namespace: cell.namespace.clone(), object }) }
+                if object == cell.object {
+                    Rc::clone(cell)
+                } else {
+                    Rc::new(Filter { namespace: cell.namespace.clone(), object })
+                }
             };
             members[wide].region = members[wide].region.iter().map(widen).collect();
         }
@@ -165,7 +177,9 @@ pub fn keys(selector: &Selector) -> Vec<&str> {
 
 /// Joins the filters that differ only in the namespaces that they name, which loses nothing.
 fn join_names(filters: &[&Filter]) -> Vec<Filter> {
-    hulls(filters, |it| (it.namespace.sides().filter(|(key, _)| *key != NAMESPACE_NAME_LABEL).collect::<Vec<_>>(), &it.object))
+    hulls(filters, |it| {
+        (it.namespace.sides().filter(|(key, _)| *key != NAMESPACE_NAME_LABEL).collect::<Vec<_>>(), &it.object)
+    })
 }
 
 fn hulls<'a, K: Hash + Eq>(filters: &[&'a Filter], key: impl Fn(&'a Filter) -> K) -> Vec<Filter> {

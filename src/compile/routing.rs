@@ -16,7 +16,9 @@ use super::naming::Names;
 use super::options::Narrowing;
 use super::risks::Risks;
 use super::target::Target;
-use super::webhooks::{Detail, Filters, Path, Webhook};
+use super::webhooks::{Detail, Filters, Path};
+use crate::admission::Webhook;
+use crate::admission::webhook::API_VERSION;
 use crate::diagnostic::Diagnostic;
 use crate::policy::cel::Scope;
 use crate::policy::{FailurePolicy, Family, Operations};
@@ -95,8 +97,16 @@ pub fn baseline(context: &Context) -> Merged {
     };
     let mut claims = Vec::new();
     for stage in Stage::BOTH {
-        for failure_policy in [FailurePolicy::Ignore].into_iter().chain((!options.force_ignore).then_some(FailurePolicy::Fail)) {
-            let lane = Lane { stage, family: Family::Classic, namespaced: false, failure_policy, sharing: Sharing::PLAIN };
+        for failure_policy in
+            [FailurePolicy::Ignore].into_iter().chain((!options.force_ignore).then_some(FailurePolicy::Fail))
+        {
+            let lane = Lane {
+                stage,
+                family: Family::Classic,
+                namespaced: false,
+                failure_policy,
+                sharing: Sharing::PLAIN,
+            };
             let settings = Settings { timeout_seconds: options.timeout_seconds, ..Settings::default() };
             claims.push(Claim { lane, settings, demands: vec![everything.clone()] });
         }
@@ -125,7 +135,8 @@ impl Routing {
         let name = context.options.configuration_name(stage);
         let lanes: Vec<_> = merged.lanes.iter().filter(|(lane, _)| lane.stage == stage).collect();
         let bundle_bytes = live.ca_bundle_bytes(&context.options).max(ASSUMED_CA_BUNDLE);
-        let fitting = STEPS.iter().find_map(|&step| Some((step, attempt(&lanes, context, step, bundle_bytes)?)));
+        let fitting =
+            STEPS.iter().find_map(|&step| Some((step, attempt(&lanes, context, step, bundle_bytes)?)));
         let Attempt { webhooks, paths } = match fitting {
             Some((step, attempt)) => {
                 self.diagnostics.extend((step != STEPS[0]).then(|| widening_notice(&name, step)));
@@ -144,14 +155,18 @@ impl Routing {
         let (mut webhooks, paths): (Vec<_>, Vec<_>) = webhooks.into_iter().unzip();
 
         let mut labels = context.options.labels.clone();
-        labels.entry("webhook.kyverno.io/managed-by".to_owned()).or_insert_with(|| context.options.name.clone());
+        labels
+            .entry("webhook.kyverno.io/managed-by".to_owned())
+            .or_insert_with(|| context.options.name.clone());
         let mut annotations = context.options.annotations.clone();
         annotations.extend(live.carry_over(&context.options, stage, &mut webhooks));
-        self.risks.find(context, webhooks.iter().zip(&paths));
+        self.risks.find(&context.catalog, webhooks.iter().zip(&paths));
         let annotations = (!annotations.is_empty()).then_some(annotations);
-        let metadata = ObjectMeta { name: Some(name), labels: Some(labels), annotations, ..Default::default() };
+        let metadata =
+            ObjectMeta { name: Some(name), labels: Some(labels), annotations, ..Default::default() };
         self.up_to_date[stage as usize] = live.equals(stage, &metadata, &webhooks);
-        let configuration = Configuration { api_version: "admissionregistration.k8s.io/v1", kind: stage.kind(), metadata, webhooks };
+        let configuration =
+            Configuration { api_version: API_VERSION, kind: stage.kind(), metadata, webhooks };
         serde_json::to_string(&configuration).unwrap_or_default()
     }
 }
@@ -169,7 +184,9 @@ struct Configuration {
 fn widening_notice(configuration: &str, (folded, detail): (Folded, Detail)) -> Diagnostic {
     let sharing = match folded {
         Folded::Nobody => None,
-        Folded::NamespacedPolicies => Some("namespaced policies use the shared paths, without their own conditions"),
+        Folded::NamespacedPolicies => {
+            Some("namespaced policies use the shared paths, without their own conditions")
+        }
         Folded::Everybody => Some("all policies use the shared paths, without their own conditions"),
     };
     let filters = match detail.filters {
@@ -177,7 +194,10 @@ fn widening_notice(configuration: &str, (folded, detail): (Folded, Detail)) -> D
         Filters::Pooled => Some("resources share their namespace filters"),
         Filters::Dropped => Some("policies' selectors are left out"),
     };
-    let changes: Vec<_> = [sharing, filters, (!detail.resources).then_some("every kind is routed")].into_iter().flatten().collect();
+    let changes: Vec<_> = [sharing, filters, (!detail.resources).then_some("every kind is routed")]
+        .into_iter()
+        .flatten()
+        .collect();
     let message = format!(
         "{configuration} would be over the limit of {MAX_CONFIGURATION_BYTES} bytes, so its webhooks are merged and \
          get more requests: {}",
@@ -187,7 +207,12 @@ fn widening_notice(configuration: &str, (folded, detail): (Folded, Detail)) -> D
 }
 
 /// The webhooks at this step, if they fit.
-fn attempt(lanes: &[(&Lane, &Traffic)], context: &Context, step: (Folded, Detail), bundle_bytes: usize) -> Option<Attempt> {
+fn attempt(
+    lanes: &[(&Lane, &Traffic)],
+    context: &Context,
+    step: (Folded, Detail),
+    bundle_bytes: usize,
+) -> Option<Attempt> {
     let own_bundle = context.options.ca_bundle.len().div_ceil(3) * 4;
     let mut bytes = 0;
     build(lanes, context, step, |webhook| {
@@ -197,7 +222,12 @@ fn attempt(lanes: &[(&Lane, &Traffic)], context: &Context, step: (Folded, Detail
     })
 }
 
-fn build(lanes: &[(&Lane, &Traffic)], context: &Context, (folded, detail): (Folded, Detail), mut fits: impl FnMut(&Webhook) -> bool) -> Option<Attempt> {
+fn build(
+    lanes: &[(&Lane, &Traffic)],
+    context: &Context,
+    (folded, detail): (Folded, Detail),
+    mut fits: impl FnMut(&Webhook) -> bool,
+) -> Option<Attempt> {
     let mut served: BTreeMap<Lane, Vec<(&Lane, &Traffic)>> = BTreeMap::new();
     for &(lane, traffic) in lanes {
         served.entry(fold(lane, folded)).or_default().push((lane, traffic));
@@ -233,7 +263,8 @@ fn build(lanes: &[(&Lane, &Traffic)], context: &Context, (folded, detail): (Fold
 }
 
 fn fold(lane: &Lane, folded: Folded) -> Lane {
-    let is_namespaced = lane.namespaced || matches!(&lane.sharing, Sharing::Own { namespace, .. } if !namespace.is_empty());
+    let is_namespaced =
+        lane.namespaced || matches!(&lane.sharing, Sharing::Own { namespace, .. } if !namespace.is_empty());
     let gives_way = folded == Folded::Everybody || (folded == Folded::NamespacedPolicies && is_namespaced);
     let shared = Sharing::Shared { reinvoked: lane.sharing.is_reinvoked(), selectors: None };
     Lane { sharing: if gives_way { shared } else { lane.sharing.clone() }, ..*lane }

@@ -34,7 +34,8 @@ impl<'a> Entries<'a> {
     /// Drops what a wildcard covers.
     pub fn prune(&mut self) {
         let is_wide = |it: &Target| it.is_wildcard() || it.version == "*";
-        let wide: Vec<_> = self.spelt_out.iter().filter(|(it, _)| is_wide(it)).map(|(it, ops)| (*it, *ops)).collect();
+        let wide: Vec<_> =
+            self.spelt_out.iter().filter(|(it, _)| is_wide(it)).map(|(it, ops)| (*it, *ops)).collect();
         if wide.len() * self.spelt_out.len() > MAX_COMPARISONS {
             return;
         }
@@ -46,10 +47,12 @@ impl<'a> Entries<'a> {
 
     /// Sorted, with one rule for each group, version, scope and set of operations.
     pub fn rules(&self) -> Vec<RuleWithOperations> {
-        let spelt_out = self.spelt_out.iter().filter(|(_, it)| !it.is_empty()).map(|(target, it)| (*target, Some(*it)));
+        let spelt_out =
+            self.spelt_out.iter().filter(|(_, it)| !it.is_empty()).map(|(target, it)| (*target, Some(*it)));
         let mut scopes = BTreeMap::new();
         for (target, operations) in spelt_out.chain(self.any_operation.iter().map(|target| (*target, None))) {
-            let key = (&target.group, &target.version, target.entry(), target.has_wildcard_entry(), operations);
+            let key =
+                (&target.group, &target.version, target.entry(), target.has_wildcard_entry(), operations);
             scopes.entry(key).and_modify(|both| *both = Scope::Any).or_insert(target.scope);
         }
         let mut grouped: BTreeMap<_, Vec<String>> = BTreeMap::new();
@@ -58,11 +61,16 @@ impl<'a> Entries<'a> {
             let alone = is_wildcard.then(|| entry.clone());
             grouped.entry((group, version, alone, operations, scope)).or_default().push(entry);
         }
-        let rule = |((group, version, _, operations, scope), resources): ((&String, &String, _, Option<Operations>, Scope), _)| {
+        let rule = |((group, version, _, operations, scope), resources): (
+            (&String, &String, _, Option<Operations>, Scope),
+            _,
+        )| {
             RuleWithOperations {
                 api_groups: Some(vec![group.clone()]),
                 api_versions: Some(vec![version.clone()]),
-                operations: Some(operations.map_or(vec!["*".to_owned()], |it| it.names().map(str::to_owned).collect())),
+                operations: Some(
+                    operations.map_or(vec!["*".to_owned()], |it| it.names().map(str::to_owned).collect()),
+                ),
                 resources: Some(resources),
                 scope: Some(scope.as_str().to_owned()),
             }

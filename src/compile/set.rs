@@ -97,7 +97,9 @@ impl PolicySet {
                 match self.members.get_mut(&key) {
                     Some(member) => member.entry = entry,
                     None if is_full => return Err(Error::TooManyPolicies),
-                    None => drop(self.members.insert(key.clone(), Member { entry, counted: None, reported: None })),
+                    None => drop(
+                        self.members.insert(key.clone(), Member { entry, counted: None, reported: None }),
+                    ),
                 }
                 self.pending.policies.insert(key);
             }
@@ -117,7 +119,8 @@ impl PolicySet {
             self.pending.catalog |= was_held;
             return was_held;
         }
-        let member = PolicyKind::nearest(&object.kind).and_then(|kind| self.members.remove(&key(kind, object)));
+        let member =
+            PolicyKind::nearest(&object.kind).and_then(|kind| self.members.remove(&key(kind, object)));
         member.map(|member| self.pending.retired.extend(member.counted)).is_some()
     }
 
@@ -133,7 +136,8 @@ impl PolicySet {
 
     /// Takes all changes since the last call into account.
     pub fn update(&mut self) -> Update {
-        let Pending { mut policies, mut retired, catalog, routing: mut is_stale, mut diagnostics } = std::mem::take(&mut self.pending);
+        let Pending { mut policies, mut retired, catalog, routing: mut is_stale, mut diagnostics } =
+            std::mem::take(&mut self.pending);
         if catalog {
             let crds: Vec<_> = self.crds.values().map(|definition| Value::clone(definition)).collect();
             self.context.set_catalog(with_crds(&self.catalog, &crds));
@@ -154,7 +158,8 @@ impl PolicySet {
 
         let (mut changed, mut concerns_all) = (false, false);
         if is_stale {
-            let before = std::mem::replace(&mut self.routing, Routing::new(&self.merged, &self.context, &self.live));
+            let before =
+                std::mem::replace(&mut self.routing, Routing::new(&self.merged, &self.context, &self.live));
             changed = before.configurations.digest != self.routing.configurations.digest;
             let has_moved = |(lane, path)| self.routing.paths.get(lane).is_some_and(|now| now != path);
             concerns_all = before.risks != self.routing.risks || before.paths.iter().any(has_moved);

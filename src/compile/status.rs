@@ -32,7 +32,9 @@ impl PolicyStatus {
         for claim in &lowered.claims {
             let Some(path) = routing.paths.get(&claim.lane) else { continue };
             status.paths.push(path.to_string());
-            status.diagnostics.extend(routing.risks.caused_by(claim, path).map(|it| it.about(status.policy.clone())));
+            status
+                .diagnostics
+                .extend(routing.risks.caused_by(claim, path).map(|it| it.about(status.policy.clone())));
         }
         status
     }

@@ -1,5 +1,6 @@
 //! One resource as a webhook's rule names it, where any part may be `*`.
 
+use crate::admission::rule;
 use crate::catalog::Resource;
 use crate::policy::cel::Scope;
 
@@ -25,8 +26,18 @@ pub enum Place {
 }
 
 /// Subresources that are written, not connected to, on every resource that has them.
-const WRITTEN_SUBRESOURCES: [&str; 10] =
-    ["", "approval", "binding", "ephemeralcontainers", "eviction", "finalize", "resize", "scale", "status", "token"];
+const WRITTEN_SUBRESOURCES: [&str; 10] = [
+    "",
+    "approval",
+    "binding",
+    "ephemeralcontainers",
+    "eviction",
+    "finalize",
+    "resize",
+    "scale",
+    "status",
+    "token",
+];
 
 /// The API server keeps these from webhooks, so that a bad one can always be removed.
 const NEVER_ADMITTED: [&str; 6] = [
@@ -42,12 +53,19 @@ impl Target {
     /// `entry` is as in a rule's `resources`: `pods` or `pods/exec`.
     pub fn new(group: &str, version: &str, entry: &str, scope: Scope) -> Self {
         let (resource, subresource) = entry.split_once('/').unwrap_or((entry, ""));
-        let [group, version, resource, subresource] = [group, version, resource, subresource].map(str::to_owned);
+        let [group, version, resource, subresource] =
+            [group, version, resource, subresource].map(str::to_owned);
         Self { group, version, resource, subresource, scope }
     }
 
     pub fn of(resource: &Resource) -> Self {
         Self::new(&resource.group, &resource.version, &resource.name(), Scope::of(resource.namespaced))
+    }
+
+    pub fn requested(request: &rule::Target<'_>) -> Self {
+        let target =
+            Self::new(request.group, request.version, request.resource, Scope::of(request.namespaced));
+        Self { subresource: request.subresource.to_owned(), ..target }
     }
 
     pub fn everything(scope: Scope) -> Self {
@@ -99,6 +117,11 @@ impl Target {
             && covers(&self.group, &other.group)
             && covers(&self.version, &other.version)
             && covers(self.scope.as_str(), other.scope.as_str())
+    }
+
+    /// Whether a rule for this gets a request for `requested`, if need be converted.
+    pub fn reaches(&self, requested: &Self) -> bool {
+        self.covers(requested) || self.class().overlaps(&requested.class()) && !self.is_wildcard()
     }
 
     /// The requests that are for both.

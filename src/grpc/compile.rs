@@ -16,6 +16,9 @@ const RESPONSE_BUDGET: usize = (4 << 20) - (64 << 10);
 /// Compiling so little costs less than handing it to another thread.
 const SMALL_REQUEST_BYTES: usize = 8 << 10;
 
+static COMPILER: std::sync::LazyLock<Arc<compile::Compiler>> =
+    std::sync::LazyLock::new(|| compile::Compiler::new(64 << 20).into());
+
 pub async fn call(service: &Service, mut request: pb::CompileRequest) -> Result<pb::CompileResponse, Status> {
     let options = Options::try_from(request.options.take().unwrap_or_default())?;
     let (request, catalog) = (Arc::new((request, options)), service.catalog()?);
@@ -23,7 +26,11 @@ pub async fn call(service: &Service, mut request: pb::CompileRequest) -> Result<
     let (response, has_unknown_kinds) = schedule(service, Arc::clone(&request), catalog).await?;
     if has_unknown_kinds {
         // Only a cluster that answers can confirm that a kind is absent.
-        let fresh = service.catalogs.refresh_after_miss().await.map_err(|error| Status::unavailable(error.to_string()))?;
+        let fresh = service
+            .catalogs
+            .refresh_after_miss()
+            .await
+            .map_err(|error| Status::unavailable(error.to_string()))?;
         if fresh.fingerprint() != fingerprint {
             return Ok(schedule(service, request, fresh).await?.0);
         }
@@ -31,10 +38,15 @@ pub async fn call(service: &Service, mut request: pb::CompileRequest) -> Result<
     Ok(response)
 }
 
-async fn schedule(service: &Service, request: Arc<(pb::CompileRequest, Options)>, catalog: Arc<Catalog>) -> Result<(pb::CompileResponse, bool), Status> {
-    let compiler = Arc::clone(&service.compiler);
+async fn schedule(
+    service: &Service,
+    request: Arc<(pb::CompileRequest, Options)>,
+    catalog: Arc<Catalog>,
+) -> Result<(pb::CompileResponse, bool), Status> {
+    let compiler = Arc::clone(&COMPILER);
     let (pb::CompileRequest { manifests, live, .. }, _) = &*request;
-    let is_small = request.0.encoded_len() <= SMALL_REQUEST_BYTES && live.is_empty() && compiler.knows(manifests);
+    let is_small =
+        request.0.encoded_len() <= SMALL_REQUEST_BYTES && live.is_empty() && compiler.knows(manifests);
     let work = move || {
         let (request, options) = &*request;
         let compiled = compiler.compile(&request.manifests, options, &request.live, &catalog)?;
@@ -74,14 +86,20 @@ pub(super) fn abridge(bytes: usize, policies: &mut [pb::PolicyStatus], general: 
         }
     }
     if dropped > 0 {
-        let message = format!("{dropped} diagnostics are left out to keep the response under 4 MiB; compile fewer policies at once to see them");
+        let message = format!(
+            "{dropped} diagnostics are left out to keep the response under 4 MiB; compile fewer policies at once to see them"
+        );
         general.push(Diagnostic::warning("diagnostics-left-out", message).into());
     }
 }
 
 impl From<compile::Error> for Status {
     fn from(error: compile::Error) -> Self {
-        if error.is_limit() { Self::resource_exhausted(error.to_string()) } else { Self::invalid_argument(error.to_string()) }
+        if error.is_limit() {
+            Self::resource_exhausted(error.to_string())
+        } else {
+            Self::invalid_argument(error.to_string())
+        }
     }
 }
 
@@ -112,7 +130,11 @@ impl TryFrom<pb::CompileOptions> for Options {
             },
             name: defaults.name,
             ca_bundle: given.ca_bundle,
-            timeout_seconds: if given.timeout_seconds == 0 { defaults.timeout_seconds } else { given.timeout_seconds },
+            timeout_seconds: if given.timeout_seconds == 0 {
+                defaults.timeout_seconds
+            } else {
+                given.timeout_seconds
+            },
             exemptions: given.exemptions.map(|given| Exemptions {
                 namespaces: given.namespaces,
                 namespace_selector: given.namespace_selector,

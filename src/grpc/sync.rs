@@ -22,7 +22,10 @@ const BATCH: usize = 256;
 
 type Sender = mpsc::Sender<Result<pb::SyncResponse, Status>>;
 
-pub async fn call(service: &Service, requests: Streaming<pb::SyncRequest>) -> Result<Responses<pb::SyncResponse>, Status> {
+pub async fn call(
+    service: &Service,
+    requests: Streaming<pb::SyncRequest>,
+) -> Result<Responses<pb::SyncResponse>, Status> {
     let (sender, receiver) = mpsc::channel(1);
     let service = service.clone();
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -46,14 +49,19 @@ struct Session {
     notes: Vec<Diagnostic>,
 }
 
-async fn serve(service: &Service, requests: Streaming<pb::SyncRequest>, sender: &Sender) -> Result<(), Status> {
+async fn serve(
+    service: &Service,
+    requests: Streaming<pb::SyncRequest>,
+    sender: &Sender,
+) -> Result<(), Status> {
     let mut batches = requests.ready_chunks(BATCH);
     let mut catalogs = service.catalogs.subscribe();
     let Some(first) = batches.next().await else { return Ok(()) };
     let first = first.into_iter().collect::<Result<Vec<_>, _>>()?;
     let options = Options::try_from(first.first().and_then(|it| it.options.clone()).unwrap_or_default())?;
     let set = PolicySet::new(options, service.catalog()?)?;
-    let session = Box::new(Session { set, revision: 0, synced: false, owes_answer: false, notes: Vec::new() });
+    let session =
+        Box::new(Session { set, revision: 0, synced: false, owes_answer: false, notes: Vec::new() });
     let mut session = service.compute(move || session.take(first)).await??;
 
     let (mut is_open, mut discovery_changed) = (true, false);
@@ -95,15 +103,20 @@ impl Session {
                 let pb::ObjectRef { api_version, kind, namespace, name } = object;
                 let object = ObjectRef { api_version, kind, namespace, name };
                 if !self.set.remove(&object) && self.notes.len() < BATCH {
-                    self.notes.push(Diagnostic::info("not-in-set", "it cannot be deleted, as the set does not hold it").about(object));
+                    self.notes.push(
+                        Diagnostic::info("not-in-set", "it cannot be deleted, as the set does not hold it")
+                            .about(object),
+                    );
                 }
             }
             for (index, text) in request.upserts.iter().enumerate() {
-                let manifest = Manifest::read(text).map_err(|error| convert::unreadable(format!("upserts[{index}]"), &error))?;
+                let manifest = Manifest::read(text)
+                    .map_err(|error| convert::unreadable(format!("upserts[{index}]"), &error))?;
                 manifest.0.into_iter().try_for_each(|item| self.set.upsert(item))?;
             }
             if !request.live.is_empty() {
-                self.set.set_live(Live::read(&request.live, self.set.options()).map_err(compile::Error::from)?);
+                self.set
+                    .set_live(Live::read(&request.live, self.set.options()).map_err(compile::Error::from)?);
             }
             self.revision = request.revision;
             self.synced |= request.synced;

@@ -90,7 +90,8 @@ impl PolicyKind {
     /// The kind of this name, or the one that the name is a misspelling of.
     pub fn nearest(kind: &str) -> Option<&'static Self> {
         let named = |name| POLICY_KINDS.iter().find(|known| known.kind == name);
-        named(kind).or_else(|| named(nearest(kind, POLICY_KINDS.iter().map(|known| known.kind).chain(OTHER_KINDS))?))
+        named(kind)
+            .or_else(|| named(nearest(kind, POLICY_KINDS.iter().map(|known| known.kind).chain(OTHER_KINDS))?))
     }
 
     /// The kind that an object's author meant. To pass over a policy with a slip in its first two

@@ -5,10 +5,13 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde_json::{Map, Value, json};
 
 use super::Operations;
 use super::reader::Field;
 use super::tree::Node;
+use crate::expr::conditions::Conditions;
+use crate::expr::{Env, FixedWorld};
 
 pub(super) fn operations(rule: &Field<'_>) -> Operations {
     let shadows_request =
@@ -44,12 +47,14 @@ fn allowed_by(condition: &Field<'_>) -> Operations {
     if !has_literal_value || !matches!(key.node, Node::Text(text) if is_operation_variable(text)) {
         return Operations::ALL;
     }
-    let (operator, value) = (condition.get("operator").text().unwrap_or_default(), value.node.to_value());
-    Operations::those(|name| holds(name, operator, &value))
-}
-
-fn holds(_name: &str, _operator: &str, _value: &serde_json::Value) -> bool {
-    true
+    static WORLD: LazyLock<FixedWorld> = LazyLock::new(FixedWorld::default);
+    let Ok(compiled) = Conditions::compile(&Value::Array(vec![condition.node.to_value()])) else {
+        return Operations::ALL;
+    };
+    Operations::those(|name| {
+        let scope = Map::from_iter([("request".to_owned(), json!({ "operation": name }))]);
+        compiled.holds(&Env::new(&scope, &*WORLD)).unwrap_or(true)
+    })
 }
 
 /// `{{ request.operation }}`, with or without a fallback for when there is no request.

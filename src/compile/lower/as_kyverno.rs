@@ -25,11 +25,13 @@ pub fn demand(job: &mut Job<'_, '_>) {
 
 fn demand_classic(job: &mut Job<'_, '_>, policy: &ClassicPolicy) {
     let derivations = policy.derivations();
-    let stages: &[_] = if mutates(policy) { &[Stage::Validating, Stage::Mutating] } else { &[Stage::Validating] };
+    let stages: &[_] =
+        if mutates(policy) { &[Stage::Validating, Stage::Mutating] } else { &[Stage::Validating] };
     for variant in variants(policy, &derivations) {
         for &stage in stages {
             let generate = variant.rule.generate.as_ref();
-            let defaults = generate.map(|_| Operations::ALL).or_else(|| default_operations(variant.rule, stage));
+            let defaults =
+                generate.map(|_| Operations::ALL).or_else(|| default_operations(variant.rule, stage));
             let Some(defaults) = defaults else { continue };
             let generated = generate.iter().flat_map(|it| &it.kinds).map(|it| it.kind.as_str());
             let generated = generated.map(|kind| (kind, Operations::ALL - Operations::CONNECT, false));
@@ -37,9 +39,11 @@ fn demand_classic(job: &mut Job<'_, '_>, policy: &ClassicPolicy) {
                 for target in &job.kinds.resolve(kind).as_kyverno {
                     // Kyverno gives a mutation no CONNECT, and so never sees the exec that it names.
                     let drops_connect = is_default && defaults != Operations::ALL && !target.may_connect();
-                    let operations = if drops_connect { operations - Operations::CONNECT } else { operations };
+                    let operations =
+                        if drops_connect { operations - Operations::CONNECT } else { operations };
                     let is_confined = job.policy.kind.namespaced && (target.is_wildcard());
-                    let target = if is_confined { &Arc::new(target.in_scope(Scope::Namespaced)) } else { target };
+                    let target =
+                        if is_confined { &Arc::new(target.in_scope(Scope::Namespaced)) } else { target };
                     job.push(stage, target, operations, &UNFILTERED, variant.origin);
                 }
             }
@@ -53,7 +57,12 @@ fn matched(variant: Variant<'_>, defaults: Operations) -> Vec<(&str, Operations,
     let Variant { rule, .. } = variant;
     let mut removed: BTreeMap<Option<&str>, Operations> = BTreeMap::new();
     for block in rule.excludes.blocks.iter().filter(|_| rule.excludes.form == Form::Any) {
-        if block.incomplete || block.is_empty() || terms::has_filter(block) || block.tests_annotations() || block.tests_user() {
+        if block.incomplete
+            || block.is_empty()
+            || terms::has_filter(block)
+            || block.tests_annotations()
+            || block.tests_user()
+        {
             continue;
         }
         let operations = if block.operations.is_empty() { Operations::ALL } else { block.operations };
@@ -68,7 +77,12 @@ fn matched(variant: Variant<'_>, defaults: Operations) -> Vec<(&str, Operations,
     for block in &rule.matches.blocks {
         let is_default = block.operations.is_empty();
         let operations = if is_default { defaults } else { block.operations } - removed(None);
-        kinds.extend(variant.matched_kinds(block).into_iter().map(|it| (it, operations - removed(Some(it)), is_default)));
+        kinds.extend(
+            variant
+                .matched_kinds(block)
+                .into_iter()
+                .map(|it| (it, operations - removed(Some(it)), is_default)),
+        );
     }
     kinds
 }
@@ -77,7 +91,13 @@ fn demand_cel(job: &mut Job<'_, '_>, policy: &CelPolicy) {
     let generates = job.policy.kind.family == Family::Generating;
     for &stage in cel::stages(job.policy, policy) {
         for (target, rule, origin) in cel::targets(job.policy, policy).take(MAX_DEMANDS) {
-            job.push(stage, &target.into(), if generates { Operations::ALL } else { rule.operations }, &UNFILTERED, origin);
+            job.push(
+                stage,
+                &target.into(),
+                if generates { Operations::ALL } else { rule.operations },
+                &UNFILTERED,
+                origin,
+            );
             if let Some(added) = job.demands[stage as usize].last_mut() {
                 added.any_operation = rule.any_operation && !generates;
             }
@@ -105,6 +125,8 @@ pub fn selectors(policy: &Policy, cel: &CelPolicy) -> Option<String> {
     if pair == [None, None] {
         return None;
     }
-    let pair = pair.map(|it| it.map(|it| AsInGo { match_labels: &it.match_labels, match_expressions: &it.match_expressions }));
+    let pair = pair.map(|it| {
+        it.map(|it| AsInGo { match_labels: &it.match_labels, match_expressions: &it.match_expressions })
+    });
     serde_json::to_string(&pair).ok()
 }

@@ -27,16 +27,22 @@ pub fn stages(policy: &Policy, cel: &CelPolicy) -> &'static [Stage] {
 
 fn written_targets(rule: &ResourceRule) -> impl Iterator<Item = Target> {
     let of_group = move |group| {
-        let of_version = move |version| rule.resources.iter().map(move |entry| Target::new(group, version, entry, rule.scope));
+        let of_version = move |version| {
+            rule.resources.iter().map(move |entry| Target::new(group, version, entry, rule.scope))
+        };
         rule.versions.iter().map(String::as_str).flat_map(of_version)
     };
     rule.groups.iter().map(String::as_str).flat_map(of_group).filter(|target| !target.resource.is_empty())
 }
 
 /// Every target that the policy's rules name, then the Pod controllers that it also applies to.
-pub fn targets<'a>(policy: &Policy, cel: &'a CelPolicy) -> impl Iterator<Item = (Target, &'a ResourceRule, Origin)> {
-    let written = (cel.rules.iter().zip(0..))
-        .flat_map(|(rule, index)| written_targets(rule).map(move |target| (target, rule, Origin { index, derived: None })));
+pub fn targets<'a>(
+    policy: &Policy,
+    cel: &'a CelPolicy,
+) -> impl Iterator<Item = (Target, &'a ResourceRule, Origin)> {
+    let written = (cel.rules.iter().zip(0..)).flat_map(|(rule, index)| {
+        written_targets(rule).map(move |target| (target, rule, Origin { index, derived: None }))
+    });
     let derived = cel.pod_controllers(policy.kind.family).into_iter().filter_map(|controller| {
         let target = Target::new(controller.group, "v1", controller.resource, Scope::Any);
         Some((target, cel.rules.first()?, Origin { index: 0, derived: Some(controller.template()) }))
@@ -63,10 +69,14 @@ pub fn demand(job: &mut Job<'_, '_>, cel: &CelPolicy) -> bool {
             }
             for target in scoped(job, written, origin) {
                 let place = target.place();
-                let filter = filters[place as usize].get_or_insert_with(|| filter(job, cel, place, stage)).clone();
-                let Some(filter) = filter.and_then(|filter| with_names(filter, rule, place, stage)) else { continue };
+                let filter =
+                    filters[place as usize].get_or_insert_with(|| filter(job, cel, place, stage)).clone();
+                let Some(filter) = filter.and_then(|filter| with_names(filter, rule, place, stage)) else {
+                    continue;
+                };
                 let target = Arc::new(target);
-                let covering: Vec<_> = excluded.iter().filter(|(it, _)| it.covers(&target)).map(|it| it.1).collect();
+                let covering: Vec<_> =
+                    excluded.iter().filter(|(it, _)| it.covers(&target)).map(|it| it.1).collect();
                 let whole = covering.iter().filter(|it| it.names.is_empty());
                 let mut operations = whole.fold(rule.operations & allowed, |left, it| left - it.operations);
                 if synchronizes && !operations.is_empty() {
@@ -78,9 +88,13 @@ pub fn demand(job: &mut Job<'_, '_>, cel: &CelPolicy) -> bool {
                     continue;
                 }
                 for operation in operations.each() {
-                    let names = covering.iter().filter(|it| it.operations.contains(operation)).flat_map(|it| &it.names);
+                    let names = covering
+                        .iter()
+                        .filter(|it| it.operations.contains(operation))
+                        .flat_map(|it| &it.names);
                     let names: Vec<_> = names.filter(|name| names::is_dns_label(name)).cloned().collect();
-                    let rest = in_namespaces(&names).map(|listed| filter.minus(&Filter::on_namespace(listed)));
+                    let rest =
+                        in_namespaces(&names).map(|listed| filter.minus(&Filter::on_namespace(listed)));
                     for part in rest.unwrap_or_else(|| vec![Filter::clone(&filter)]) {
                         job.ask(stage, &target, operation, &Arc::new(part), origin);
                     }
@@ -105,7 +119,8 @@ fn scoped(job: &mut Job<'_, '_>, target: Target, origin: Origin) -> Vec<Target> 
         let served = catalog.resolve_resource(&target.resource);
         if !served.iter().any(|it| it.resource == target.resource) {
             let hint = served.first().map_or(String::new(), |it| format!("; did you mean {}?", it.resource));
-            let message = format!("no resource called {:?} is served, though it is routed{hint}", target.resource);
+            let message =
+                format!("no resource called {:?} is served, though it is routed{hint}", target.resource);
             let field = format!("spec.matchConstraints.resourceRules[{}].resources", origin.index);
             job.report(Diagnostic::warning("unknown-resource", message).at(field));
         }
@@ -136,7 +151,10 @@ fn has_name_label(place: Place, stage: Stage) -> bool {
 }
 
 fn with_names(filter: Arc<Filter>, rule: &ResourceRule, place: Place, stage: Stage) -> Option<Arc<Filter>> {
-    if !has_name_label(place, stage) || rule.names.is_empty() || !rule.names.iter().all(|it| names::is_dns_label(it)) {
+    if !has_name_label(place, stage)
+        || rule.names.is_empty()
+        || !rule.names.iter().all(|it| names::is_dns_label(it))
+    {
         return Some(filter);
     }
     filter.and(&Filter::on_namespace(in_namespaces(&rule.names)?)).map(Arc::new)

@@ -38,7 +38,9 @@ pub fn default_operations(rule: &Rule, stage: Stage) -> Option<Operations> {
             Some(Operations::ALL)
         }
         Stage::Validating => rule.generate.as_ref().map(|_| writes),
-        Stage::Mutating => (actions.mutates || actions.verifies_images || actions.verifies_manifests).then_some(writes),
+        Stage::Mutating => {
+            (actions.mutates || actions.verifies_images || actions.verifies_manifests).then_some(writes)
+        }
     }
 }
 
@@ -50,7 +52,10 @@ pub struct Variant<'a> {
     pub origin: Origin,
 }
 
-pub fn variants<'a>(policy: &'a ClassicPolicy, derivations: &'a [Derivation<'a>]) -> impl Iterator<Item = Variant<'a>> {
+pub fn variants<'a>(
+    policy: &'a ClassicPolicy,
+    derivations: &'a [Derivation<'a>],
+) -> impl Iterator<Item = Variant<'a>> {
     policy.rules.iter().zip(0..).flat_map(move |(rule, index)| {
         let derived = if !derivations.is_empty() && rule.has_derived_rules() { derivations } else { &[] };
         [None].into_iter().chain(derived.iter().map(Some)).map(move |derivation| Variant {
@@ -84,7 +89,8 @@ pub fn demand(job: &mut Job<'_, '_>, policy: &ClassicPolicy) -> bool {
     let resolves = report_kinds(job, policy, &derivations);
     let conditions = job.policy.webhook.conditions.iter();
     let allowed = conditions.map(|it| allowed_by_cel(&it.expression)).fold(Operations::ALL, BitAnd::bitand);
-    let stages: &[_] = if mutates(policy) { &[Stage::Validating, Stage::Mutating] } else { &[Stage::Validating] };
+    let stages: &[_] =
+        if mutates(policy) { &[Stage::Validating, Stage::Mutating] } else { &[Stage::Validating] };
     for variant in variants(policy, &derivations) {
         for &stage in stages {
             if let Some(defaults) = default_operations(variant.rule, stage) {
@@ -144,16 +150,23 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
     fn run(mut self) {
         let rule = self.variant.rule;
         let exclusions = self.exclusions();
-        let synchronizes = self.stage == Stage::Validating && rule.generate.as_ref().is_some_and(|it| it.synchronize);
+        let synchronizes =
+            self.stage == Stage::Validating && rule.generate.as_ref().is_some_and(|it| it.synchronize);
         for blocks in alternatives(&rule.matches) {
             if self.job.is_full() {
                 return;
             }
-            let listed = blocks.iter().map(|block| block.operations).filter(|it| !it.is_empty()).reduce(BitAnd::bitand);
+            let listed = blocks
+                .iter()
+                .map(|block| block.operations)
+                .filter(|it| !it.is_empty())
+                .reduce(BitAnd::bitand);
             let mut operations = listed.unwrap_or(self.defaults) & self.allowed;
             let targets = self.targets(blocks);
-            let exclusion_targets: usize = exclusions.iter().flatten().flat_map(|it| &it.1).map(|it| it.named.len()).sum();
-            let is_affordable = targets.len().pow(2) * (exclusion_targets + exclusions.len()) <= MAX_COMPARISONS * 100;
+            let exclusion_targets: usize =
+                exclusions.iter().flatten().flat_map(|it| &it.1).map(|it| it.named.len()).sum();
+            let is_affordable =
+                targets.len().pow(2) * (exclusion_targets + exclusions.len()) <= MAX_COMPARISONS * 100;
             let exclusions = if is_affordable { exclusions.as_slice() } else { &[] };
             if synchronizes {
                 operations = operations - follow_up_operations();
@@ -161,13 +174,20 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
             let mut filters = [const { None }; 3];
             for target in &targets {
                 let place = target.place();
-                let Some(filter) = filters[place as usize].get_or_insert_with(|| self.filter(blocks, place)).clone() else {
+                let Some(filter) =
+                    filters[place as usize].get_or_insert_with(|| self.filter(blocks, place)).clone()
+                else {
                     continue;
                 };
                 // The engine takes any kind called Namespace for a namespace, and tests its name.
                 let is_namesake = target.resource == "namespaces" && place == Place::Namespaced;
-                let (filter, exclusions) = if is_namesake { (Arc::clone(&self.job.confinement), &[][..]) } else { (filter, exclusions) };
-                let applying: Vec<_> = exclusions.iter().filter_map(|it| self.excluded(it, target, &targets)).collect();
+                let (filter, exclusions) = if is_namesake {
+                    (Arc::clone(&self.job.confinement), &[][..])
+                } else {
+                    (filter, exclusions)
+                };
+                let applying: Vec<_> =
+                    exclusions.iter().filter_map(|it| self.excluded(it, target, &targets)).collect();
                 self.ask(target, operations, &filter, &applying, false);
                 if synchronizes {
                     self.ask(target, follow_up_operations(), &filter, &applying, true);
@@ -179,7 +199,10 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
     fn exclusions(&mut self) -> Vec<Exclusion<'r>> {
         let variant = self.variant;
         let mut resolve = |block: &'r Block| {
-            (block, variant.excluded_kinds(block).into_iter().map(|kind| self.job.kinds.resolve(kind)).collect())
+            (
+                block,
+                variant.excluded_kinds(block).into_iter().map(|kind| self.job.kinds.resolve(kind)).collect(),
+            )
         };
         alternatives(&variant.rule.excludes).map(|blocks| blocks.iter().map(&mut resolve).collect()).collect()
     }
@@ -200,7 +223,8 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
                 None => named,
                 Some(so_far) if so_far.len() * named.len() > MAX_COMPARISONS => so_far,
                 Some(so_far) => {
-                    let mut both: Vec<_> = so_far.iter().flat_map(|a| named.iter().filter_map(|b| a.meet(b))).collect();
+                    let mut both: Vec<_> =
+                        so_far.iter().flat_map(|a| named.iter().filter_map(|b| a.meet(b))).collect();
                     both.sort();
                     both.dedup();
                     both.into_iter().map(Arc::new).collect()
@@ -219,20 +243,36 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
     }
 
     /// The operations and labels for which the exclusion surely holds on `target`.
-    fn excluded(&self, exclusion: &Exclusion<'_>, target: &Target, matched: &Targets) -> Option<(Operations, Filter)> {
-        exclusion.iter().try_fold((Operations::ALL, Filter::default()), |(operations, filter), (block, kinds)| {
-            let names = |target: &Target| kinds.iter().flat_map(|it| &it.named).any(|it| it.covers(target));
-            // With one version's rule gone, its requests would arrive converted to another's.
-            let mut versions = matched.iter().filter(|other| other.class() == target.class());
-            if !block.kinds.is_empty() && !versions.all(|version| names(version)) {
-                return None;
-            }
-            let listed = if block.operations.is_empty() { Operations::ALL } else { block.operations };
-            Some((operations & listed, filter.and(&terms::at_most(block, target.place(), self.stage)?)?))
-        })
+    fn excluded(
+        &self,
+        exclusion: &Exclusion<'_>,
+        target: &Target,
+        matched: &Targets,
+    ) -> Option<(Operations, Filter)> {
+        exclusion.iter().try_fold(
+            (Operations::ALL, Filter::default()),
+            |(operations, filter), (block, kinds)| {
+                let names =
+                    |target: &Target| kinds.iter().flat_map(|it| &it.named).any(|it| it.covers(target));
+                // With one version's rule gone, its requests would arrive converted to another's.
+                let mut versions = matched.iter().filter(|other| other.class() == target.class());
+                if !block.kinds.is_empty() && !versions.all(|version| names(version)) {
+                    return None;
+                }
+                let listed = if block.operations.is_empty() { Operations::ALL } else { block.operations };
+                Some((operations & listed, filter.and(&terms::at_most(block, target.place(), self.stage)?)?))
+            },
+        )
     }
 
-    fn ask(&mut self, target: &Arc<Target>, operations: Operations, filter: &Arc<Filter>, excluded: &[(Operations, Filter)], follows_up: bool) {
+    fn ask(
+        &mut self,
+        target: &Arc<Target>,
+        operations: Operations,
+        filter: &Arc<Filter>,
+        excluded: &[(Operations, Filter)],
+        follows_up: bool,
+    ) {
         let (stage, origin) = (self.stage, self.variant.origin);
         let mut ask = |operations, filter: &Arc<Filter>| {
             let filter = if follows_up { &for_follow_up(filter, target.place()) } else { filter };
@@ -245,7 +285,10 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
             let needed = if follows_up { Operations::ALL } else { operation };
             let sees_labels = stage == Stage::Validating && operation != Operations::CONNECT;
             let mut parts = vec![Filter::clone(filter)];
-            for (_, exclusion) in excluded.iter().filter(|(listed, it)| listed.contains(needed) && (sees_labels || it.object.accepts_all())) {
+            for (_, exclusion) in excluded
+                .iter()
+                .filter(|(listed, it)| listed.contains(needed) && (sees_labels || it.object.accepts_all()))
+            {
                 let rest: Vec<_> = parts.iter().flat_map(|part| part.minus(exclusion)).collect();
                 if rest.len() <= MAX_ALTERNATIVES {
                     parts = rest;
@@ -263,11 +306,13 @@ fn demand_generated(job: &mut Job<'_, '_>, generated: &GeneratedKind, origin: Or
     let has_group = !generated.api_version.is_empty() && !is_variable(&generated.api_version);
     let kind = if is_variable(&generated.kind) { "*" } else { &generated.kind };
     let group = split_api_version(&generated.api_version).0;
-    let resolution = job.kinds.resolve(&if has_group { format!("{group}/*/{kind}") } else { kind.to_owned() });
+    let resolution =
+        job.kinds.resolve(&if has_group { format!("{group}/*/{kind}") } else { kind.to_owned() });
     report(job, &resolution, || generated.field.clone());
 
     let confined = |job: &Job<'_, '_>, filter: Option<Filter>| job.confinement.and(&filter?).map(Arc::new);
-    let generated_objects = confined(job, Selector::default().with(GENERATED_LABEL, "Exists", &[]).map(Filter::on_object));
+    let generated_objects =
+        confined(job, Selector::default().with(GENERATED_LABEL, "Exists", &[]).map(Filter::on_object));
     let source_namespace = generated.source_namespace.as_ref();
     let sources = source_namespace.map(|name| match names::is_dns_label(name) {
         true => in_namespaces(std::slice::from_ref(name)).map(Filter::on_namespace),

@@ -26,7 +26,9 @@ pub fn hand_over(job: &mut Job<'_, '_>) -> (bool, Vec<(String, String)>) {
     let (mut count, mut bytes) = (0, 0);
     let mut prepare = |condition: &Condition| {
         if count >= room || bytes + condition.expression.len() > MAX_CONDITION_BYTES {
-            return Err(format!("a webhook takes at most {room} conditions of {MAX_CONDITION_BYTES} bytes together"));
+            return Err(format!(
+                "a webhook takes at most {room} conditions of {MAX_CONDITION_BYTES} bytes together"
+            ));
         }
         let expression = prepared(job, &condition.expression)?;
         (count, bytes) = (count + 1, bytes + expression.len());
@@ -44,7 +46,8 @@ pub fn hand_over(job: &mut Job<'_, '_>) -> (bool, Vec<(String, String)>) {
         if as_kyverno && !all_compile {
             *verdict = Err("Kyverno hands over all of a policy's conditions or none".to_owned());
         } else if any_refused && fails_closed && may_rely_on_another(&condition.expression) {
-            *verdict = Err("without the condition that is left out, it could fail and deny the request".to_owned());
+            *verdict =
+                Err("without the condition that is left out, it could fail and deny the request".to_owned());
         }
     }
 
@@ -56,12 +59,17 @@ pub fn hand_over(job: &mut Job<'_, '_>) -> (bool, Vec<(String, String)>) {
                 let is_usable = names::is_label_key(&condition.name)
                     && !condition.name.starts_with("policyc/")
                     && !taken.any(|name| *name == condition.name);
-                let name = if is_usable { condition.name.clone() } else { format!("policyc/condition-{index}") };
+                let name =
+                    if is_usable { condition.name.clone() } else { format!("policyc/condition-{index}") };
                 handed.push((name, expression));
             }
             Err(reason) => {
-                let message = format!("the webhook is called whether or not {:?} holds: {reason}", condition.name);
-                job.report(Diagnostic::warning("condition-left-out", message).at(format!("{}.expression", condition.field)));
+                let message =
+                    format!("the webhook is called whether or not {:?} holds: {reason}", condition.name);
+                job.report(
+                    Diagnostic::warning("condition-left-out", message)
+                        .at(format!("{}.expression", condition.field)),
+                );
             }
         }
     }
@@ -71,7 +79,8 @@ pub fn hand_over(job: &mut Job<'_, '_>) -> (bool, Vec<(String, String)>) {
 
 /// The condition as the API server must have it, or why it cannot.
 fn prepared(job: &Job<'_, '_>, written: &str) -> Result<String, String> {
-    let check = |expression: &str| job.context.check_condition(expression).map_err(|refusal| refusal.to_string());
+    let check =
+        |expression: &str| job.context.check_condition(expression).map_err(|refusal| refusal.to_string());
     check(written)?;
     // A classic policy's conditions are written for the API server, and only it evaluates them.
     let Body::Cel(cel) = &job.policy.body else { return Ok(written.to_owned()) };
@@ -84,7 +93,9 @@ fn prepared(job: &Job<'_, '_>, written: &str) -> Result<String, String> {
         }
     }
     if family == Family::Generating && written.contains("oldObject") {
-        return Err("oldObject is null on CREATE for the API server, and not for a generating policy".to_owned());
+        return Err(
+            "oldObject is null on CREATE for the API server, and not for a generating policy".to_owned()
+        );
     }
     if family == Family::Generating && cel.synchronize {
         // A trigger that stops matching must still be seen.
@@ -102,7 +113,8 @@ fn for_each_kind(cel: &CelPolicy, family: Family, written: &str) -> String {
     if cel.pod_controllers(family).is_empty() {
         return written.to_owned();
     }
-    let rewrite = if family == Family::Mutating { rewrite::for_controller_mutation } else { rewrite::for_controller };
+    let rewrite =
+        if family == Family::Mutating { rewrite::for_controller_mutation } else { rewrite::for_controller };
     let [default, cron_job] = [Template::Default, Template::CronJob].map(|it| rewrite(written, it.path()));
     if default == written {
         return default;
@@ -117,7 +129,9 @@ fn absent_fields(job: &Job<'_, '_>) -> Vec<&'static str> {
     let catalog = &job.context.catalog;
     let is_namespaced = job.demands.iter().flatten().map(|it| &it.target).all(|it| {
         it.place() == Place::Namespaced
-            || catalog.by_resource(&it.group, &it.version, &it.resource, "").is_some_and(|served| served.namespaced)
+            || catalog
+                .by_resource(&it.group, &it.version, &it.resource, "")
+                .is_some_and(|served| served.namespaced)
     });
     ["name", "subResource"].into_iter().chain((!is_namespaced).then_some("namespace")).collect()
 }
@@ -136,7 +150,8 @@ fn reads(expression: &str, path: &str) -> bool {
 /// hides the others' errors, so its author may have relied on one that the API server will not get.
 fn may_rely_on_another(expression: &str) -> bool {
     let tests_for_itself = ["has(", ".?", "[?"].iter().any(|test| expression.contains(test));
-    let is_always_there = |rest: &str| ["kind", "apiVersion", "metadata.name"].iter().any(|it| rest.starts_with(it));
+    let is_always_there =
+        |rest: &str| ["kind", "apiVersion", "metadata.name"].iter().any(|it| rest.starts_with(it));
     let mut reads = expression.match_indices("bject.").map(|(at, found)| &expression[at + found.len()..]);
     !tests_for_itself && !reads.all(is_always_there)
 }

@@ -63,7 +63,8 @@ impl<'a> Lowerer<'a> {
             context: self.context,
             kinds: &mut self.kinds,
             policy,
-            confinement: own_namespace.map_or_else(|| Arc::clone(&UNFILTERED), |it| Filter::on_namespace(it).into()),
+            confinement: own_namespace
+                .map_or_else(|| Arc::clone(&UNFILTERED), |it| Filter::on_namespace(it).into()),
             demands: Default::default(),
             diagnostics: policy.diagnostics.clone(),
             met_exemption: false,
@@ -80,13 +81,16 @@ fn in_namespaces(names: &[String]) -> Option<Selector> {
 impl Job<'_, '_> {
     fn run(mut self) -> Lowered {
         let name = &self.policy.reference.name;
-        let path_name = if names::is_dns_subdomain(name) { name.clone() } else { format!("x-{}", short_digest(name)) };
+        let path_name =
+            if names::is_dns_subdomain(name) { name.clone() } else { format!("x-{}", short_digest(name)) };
         let (claims, resolves) = if self.policy.webhook.enforced_natively {
             let message = "its status says that an admission policy of the API server enforces it, so it needs no webhook";
             self.report(Diagnostic::info("no-webhook-needed", message).at("status"));
             (Vec::new(), true)
         } else if !self.policy.webhook.admission {
-            self.report(Diagnostic::info("no-webhook-needed", "it does not act on admission requests").at("spec"));
+            self.report(
+                Diagnostic::info("no-webhook-needed", "it does not act on admission requests").at("spec"),
+            );
             (Vec::new(), true)
         } else {
             let resolves = self.demand();
@@ -114,7 +118,13 @@ impl Job<'_, '_> {
             Narrowing::None => {
                 for stage in Stage::BOTH {
                     if !std::mem::take(&mut self.demands[stage as usize]).is_empty() {
-                        self.push(stage, &Target::everything(Scope::Any).into(), Operations::ALL, &UNFILTERED, Origin::default());
+                        self.push(
+                            stage,
+                            &Target::everything(Scope::Any).into(),
+                            Operations::ALL,
+                            &UNFILTERED,
+                            Origin::default(),
+                        );
                     }
                 }
             }
@@ -130,15 +140,21 @@ impl Job<'_, '_> {
     }
 
     fn demand_everything(&mut self) {
-        let message = format!("it names more than {MAX_DEMANDS} resources and filters, so it is routed every kind");
+        let message =
+            format!("it names more than {MAX_DEMANDS} resources and filters, so it is routed every kind");
         self.report(Diagnostic::warning("policy-too-large", message));
         let (mutates, validates) = match &self.policy.body {
             Body::Classic(classic) => (classic::mutates(classic), true),
-            Body::Cel(cel) => (cel::stages(self.policy, cel).contains(&Stage::Mutating), self.policy.kind.family != Family::Mutating),
+            Body::Cel(cel) => (
+                cel::stages(self.policy, cel).contains(&Stage::Mutating),
+                self.policy.kind.family != Family::Mutating,
+            ),
         };
         (self.demands, self.is_too_large) = Default::default();
         let filter = Arc::clone(&self.confinement);
-        for (stage, _) in [(Stage::Validating, validates), (Stage::Mutating, mutates)].into_iter().filter(|it| it.1) {
+        for (stage, _) in
+            [(Stage::Validating, validates), (Stage::Mutating, mutates)].into_iter().filter(|it| it.1)
+        {
             for target in in_each_scope(&Target::everything(Scope::Any)) {
                 self.ask(stage, &target.into(), Operations::ALL, &filter, Origin::default());
             }
@@ -146,7 +162,14 @@ impl Job<'_, '_> {
     }
 
     /// Adds a demand in its narrowest sound form.
-    fn ask(&mut self, stage: Stage, target: &Arc<Target>, mut operations: Operations, filter: &Arc<Filter>, rule: Origin) {
+    fn ask(
+        &mut self,
+        stage: Stage,
+        target: &Arc<Target>,
+        mut operations: Operations,
+        filter: &Arc<Filter>,
+        rule: Origin,
+    ) {
         if !target.may_connect() {
             operations = operations - Operations::CONNECT;
         }
@@ -162,7 +185,10 @@ impl Job<'_, '_> {
             return;
         }
         let shorter = filter.namespace.without_names_outside(&not_exempt.namespace);
-        let filter = &shorter.map_or_else(|| Arc::clone(filter), |namespace| Arc::new(Filter { namespace, object: filter.object.clone() }));
+        let filter = &shorter.map_or_else(
+            || Arc::clone(filter),
+            |namespace| Arc::new(Filter { namespace, object: filter.object.clone() }),
+        );
         // The options of an exec fail every object selector, and a mutating webhook that is skipped
         // is not called when a later one adds the label.
         let unlabelled = if stage == Stage::Mutating { operations } else { operations & Operations::CONNECT };
@@ -170,7 +196,13 @@ impl Job<'_, '_> {
             return self.push(stage, target, operations, filter, rule);
         }
         if !unlabelled.is_empty() {
-            self.push(stage, target, unlabelled, &Arc::new(Filter::on_namespace(filter.namespace.clone())), rule);
+            self.push(
+                stage,
+                target,
+                unlabelled,
+                &Arc::new(Filter::on_namespace(filter.namespace.clone())),
+                rule,
+            );
         }
         if filter.object.meets(&not_exempt.object) {
             self.push(stage, target, operations - unlabelled, filter, rule);
@@ -179,17 +211,32 @@ impl Job<'_, '_> {
         }
     }
 
-    fn push(&mut self, stage: Stage, target: &Arc<Target>, operations: Operations, filter: &Arc<Filter>, rule: Origin) {
+    fn push(
+        &mut self,
+        stage: Stage,
+        target: &Arc<Target>,
+        operations: Operations,
+        filter: &Arc<Filter>,
+        rule: Origin,
+    ) {
         if !operations.is_empty() && !self.is_full() {
             let (target, filter) = (Arc::clone(target), Arc::clone(filter));
-            self.demands[stage as usize].push(Demand { target, operations, any_operation: false, filter, rule });
+            self.demands[stage as usize].push(Demand {
+                target,
+                operations,
+                any_operation: false,
+                filter,
+                rule,
+            });
         }
     }
 
     fn report(&mut self, diagnostic: Diagnostic) {
         let is_first_error = diagnostic.is_error() && !self.diagnostics.iter().any(Diagnostic::is_error);
         let diagnostic = diagnostic.about(self.policy.reference.clone());
-        if (self.diagnostics.len() < MAX_DIAGNOSTICS || is_first_error) && !self.diagnostics.contains(&diagnostic) {
+        if (self.diagnostics.len() < MAX_DIAGNOSTICS || is_first_error)
+            && !self.diagnostics.contains(&diagnostic)
+        {
             self.diagnostics.push(diagnostic);
         }
     }
@@ -198,9 +245,12 @@ impl Job<'_, '_> {
     fn report_reach(&mut self, resolves: bool) {
         let demands = || self.demands.iter().flatten();
         let every_kind = demands().any(|it| {
-            it.target.group == "*" && it.target.resource == "*" && matches!(it.target.subresource.as_str(), "" | "*")
+            it.target.group == "*"
+                && it.target.resource == "*"
+                && matches!(it.target.subresource.as_str(), "" | "*")
         });
-        let never_admitted = demands().find(|it| it.target.is_never_admitted()).map(|it| it.target.resource.clone());
+        let never_admitted =
+            demands().find(|it| it.target.is_never_admitted()).map(|it| it.target.resource.clone());
         let gets_nothing = demands().all(|it| it.target.is_never_admitted());
         if every_kind {
             let message = "it routes every kind, so the webhook is called for nearly all that the cluster does; name the kinds";
@@ -212,8 +262,12 @@ impl Job<'_, '_> {
                 format!("the API server sends no request for {resource} to any webhook"),
             ),
             None if !gets_nothing || !resolves || self.diagnostics.iter().any(Diagnostic::is_error) => return,
-            None if self.met_exemption => ("never-fires", "all that it matches is exempt from the webhooks".to_owned()),
-            None => ("never-fires", "its own terms rule out every request for the kinds that it names".to_owned()),
+            None if self.met_exemption => {
+                ("never-fires", "all that it matches is exempt from the webhooks".to_owned())
+            }
+            None => {
+                ("never-fires", "its own terms rule out every request for the kinds that it names".to_owned())
+            }
         };
         self.report(Diagnostic::warning(code, message).at("spec"));
     }
@@ -225,8 +279,13 @@ impl Job<'_, '_> {
             (Sharing::PLAIN, Settings::default())
         } else {
             let (is_own, settings) = self.settings();
-            let reinvoked = family == Family::Mutating && matches!(&policy.body, Body::Cel(cel) if cel.reinvoked);
-            let own = || Sharing::Own { namespace: policy.namespace().unwrap_or_default().to_owned(), name: path_name.to_owned(), reinvoked };
+            let reinvoked =
+                family == Family::Mutating && matches!(&policy.body, Body::Cel(cel) if cel.reinvoked);
+            let own = || Sharing::Own {
+                namespace: policy.namespace().unwrap_or_default().to_owned(),
+                name: path_name.to_owned(),
+                reinvoked,
+            };
             let selectors = settings.written_selectors.as_deref().map(short_digest);
             (if is_own { own() } else { Sharing::Shared { reinvoked, selectors } }, settings)
         };
@@ -235,7 +294,11 @@ impl Job<'_, '_> {
             stage,
             family,
             namespaced: policy.kind.namespaced && family != Family::Classic,
-            failure_policy: if options.force_ignore { FailurePolicy::Ignore } else { policy.webhook.failure_policy },
+            failure_policy: if options.force_ignore {
+                FailurePolicy::Ignore
+            } else {
+                policy.webhook.failure_policy
+            },
             sharing: sharing.clone(),
         };
         Stage::BOTH

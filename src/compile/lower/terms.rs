@@ -17,20 +17,26 @@ const NO_LABELS: &[(&str, &str)] = &[];
 
 /// Whether the block tests anything that a filter could say.
 pub fn has_filter(block: &Block) -> bool {
-    !block.namespaces.is_empty() || !block.names.is_empty() || block.selector.is_some() || block.namespace_selector.is_some()
+    !block.namespaces.is_empty()
+        || !block.names.is_empty()
+        || block.selector.is_some()
+        || block.namespace_selector.is_some()
 }
 
 /// A filter that accepts all that the block matches; `None` if it matches nothing there.
 pub fn at_least(block: &Block, place: Place, stage: Stage, generates: bool) -> Option<Filter> {
     let namespace = match place {
-        Place::Namespaced => names_at_least(&block.namespaces)?.and(&labels_at_least(&block.namespace_selector)?)?,
+        Place::Namespaced => {
+            names_at_least(&block.namespaces)?.and(&labels_at_least(&block.namespace_selector)?)?
+        }
         // Kyverno's releases disagree on whether this matches, and users expect it to generate.
         Place::Namespace if block.namespace_selector.is_some() && !generates => return None,
         // While a Namespace is being mutated, its name label may still be missing.
         Place::Namespace if stage == Stage::Mutating => Selector::default(),
         Place::Namespace => names_at_least(&block.namespaces)?.and(&names_at_least(&block.names)?)?,
         Place::Cluster => {
-            let in_none = block.namespaces.is_empty() || block.namespaces.iter().any(|it| glob::matches(it, ""));
+            let in_none =
+                block.namespaces.is_empty() || block.namespaces.iter().any(|it| glob::matches(it, ""));
             let unlabelled = labels_at_least(&block.namespace_selector)?.accepts(NO_LABELS);
             (in_none && unlabelled).then(Selector::default)?
         }
@@ -75,7 +81,9 @@ fn labels_at_least(written: &Option<Box<LabelSelector>>) -> Option<Selector> {
     terms.try_fold(Selector::default(), |all, term| match () {
         () if glob::is_pattern(term.key) => Some(all),
         // The engine lets a wildcard key's match overwrite the value wanted of a literal one.
-        () if term.values.iter().any(|value| glob::is_pattern(value)) || is_overwritable(written, term.key) => {
+        () if term.values.iter().any(|value| glob::is_pattern(value))
+            || is_overwritable(written, term.key) =>
+        {
             all.with(term.key, "Exists", &[])
         }
         () => all.with(term.key, term.operator, term.values),
@@ -85,7 +93,8 @@ fn labels_at_least(written: &Option<Box<LabelSelector>>) -> Option<Selector> {
 fn is_overwritable(written: &Option<Box<LabelSelector>>, key: &str) -> bool {
     let labels = written.as_ref().and_then(|written| written.match_labels.as_ref());
     labels.is_some_and(|labels| {
-        labels.contains_key(key) && labels.keys().any(|other| glob::is_pattern(other) && glob::matches(other, key))
+        labels.contains_key(key)
+            && labels.keys().any(|other| glob::is_pattern(other) && glob::matches(other, key))
     })
 }
 

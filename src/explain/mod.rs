@@ -1,0 +1,1 @@
+//! Which webhooks a request reaches, and why.
