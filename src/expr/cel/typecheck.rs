@@ -52,7 +52,11 @@ impl Checker {
 
     fn infer(&mut self, node: &Node) -> Result<Type> {
         let inferred = match node {
-            Node::Literal(Literal::Type(name)) if self.proves() && (name.contains('.') || *name == "optional_type") => self.unsure(name),
+            Node::Literal(Literal::Type(name))
+                if self.proves() && (name.contains('.') || *name == "optional_type") =>
+            {
+                self.unsure(name)
+            }
             Node::Literal(literal) => Ok(of_literal(literal)),
             Node::Variable(name) => self.variable(name),
             Node::Local(position) => Ok(self.locals[*position].clone()),
