@@ -109,6 +109,10 @@ struct LimitArgs {
     /// Open Sync and Reconcile streams
     #[arg(long, env = "POLICYC_MAX_STREAMS", value_name = "N", default_value_t = Limits::DEFAULT.streams)]
     max_streams: u32,
+
+    /// The size of the cache of compiled policies
+    #[arg(long, env = "POLICYC_CACHE_BYTES", value_name = "N", default_value_t = 64 << 20)]
+    cache_bytes: usize,
 }
 
 #[derive(clap::Args)]
@@ -176,6 +180,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
             namespace,
             allowed_hosts: args.allow_host,
             reports: !args.no_reports,
+            cache_bytes: args.limits.cache_bytes,
         },
     );
     let tls = match args.tls {
@@ -184,7 +189,8 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         }
         _ => None,
     };
-    let LimitArgs { max_request_bytes: request_bytes, max_calls: calls, max_streams: streams } = args.limits;
+    let LimitArgs { max_request_bytes: request_bytes, max_calls: calls, max_streams: streams, .. } =
+        args.limits;
     let config = Config {
         listen: args.listen,
         socket_mode: args.socket_mode,

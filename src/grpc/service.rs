@@ -9,6 +9,7 @@ use super::pb;
 use super::workers::Workers;
 use crate::catalog::Catalog;
 use crate::cluster::{Catalogs, Cluster};
+use crate::compile::Compiler;
 
 /// The responses of a streaming call.
 pub type Responses<T> = BoxStream<'static, Result<T, Status>>;
@@ -19,6 +20,7 @@ pub struct Service {
     pub catalogs: Catalogs,
     /// None when no cluster is configured.
     pub cluster: Option<Cluster>,
+    pub compiler: Arc<Compiler>,
     pub allow_writes: bool,
     /// Where UpdateRequests are stored.
     pub namespace: Arc<str>,
@@ -35,6 +37,7 @@ pub struct Settings {
     pub namespace: String,
     pub allowed_hosts: Vec<String>,
     pub reports: bool,
+    pub cache_bytes: usize,
 }
 
 impl Service {
@@ -43,6 +46,7 @@ impl Service {
         Self {
             catalogs: cluster.clone().map_or_else(Catalogs::embedded, Catalogs::watching),
             cluster,
+            compiler: Arc::new(Compiler::new(settings.cache_bytes)),
             allow_writes: settings.allow_writes,
             namespace: settings.namespace.into(),
             allowed_hosts: settings.allowed_hosts.into(),

@@ -95,6 +95,14 @@ impl Collector for State {
         let mut report = |name, help, metric: &dyn EncodeMetric| {
             metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
         };
+        let cache = service.compiler.cache_stats();
+        report(
+            "cache_hits",
+            "Manifests whose policies were compiled already.",
+            &ConstCounter::new(cache.hits),
+        )?;
+        report("cache_misses", "Manifests that had to be compiled.", &ConstCounter::new(cache.misses))?;
+        report("cache_bytes", "The size of that cache.", &ConstGauge::new(cache.bytes as u64))?;
         if let Some(age) = service.catalogs.age() {
             let help = "Time since the cluster last confirmed its kinds.";
             report("discovery_age_seconds", help, &ConstGauge::new(age.as_secs_f64()))?;
