@@ -1,12 +1,12 @@
 package policyc
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
-	"path"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -45,7 +45,7 @@ var ErrNoMatch = errors.New("no match")
 
 // ResourceFor is the resource that stores a kind. An empty version means the preferred one.
 func (c *Client) ResourceFor(ctx context.Context, kind schema.GroupVersionKind) (schema.GroupVersionResource, error) {
-	query := path.Join(orAny(kind.Group), orAny(kind.Version), kind.Kind)
+	query := strings.Join([]string{kind.Group, cmp.Or(kind.Version, "*"), kind.Kind}, "/")
 	found, err := c.resolve(ctx, &pb.ResolveRequest{Kinds: []string{query}}, kind.Group, kind.Version)
 	return schema.GroupVersionResource{Group: found.GetGroup(), Version: found.GetVersion(), Resource: found.GetResource()}, err
 }
@@ -60,14 +60,7 @@ func (c *Client) KindFor(ctx context.Context, resource schema.GroupVersionResour
 	return schema.GroupVersionKind{Group: found.GetGroup(), Version: found.GetVersion(), Kind: found.GetKind()}, err
 }
 
-func orAny(part string) string {
-	if part == "" {
-		return "*"
-	}
-	return part
-}
-
-// resolve picks from the answer, because a query cannot spell the core group: left out, it is any group.
+// resolve picks from the answer, which holds every version unless the query names one.
 func (c *Client) resolve(ctx context.Context, request *pb.ResolveRequest, group, version string) (*pb.Resource, error) {
 	response, err := c.RPC.Resolve(ctx, request)
 	if err != nil {

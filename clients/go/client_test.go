@@ -130,6 +130,7 @@ func TestKindsAndResourcesMapBothWays(t *testing.T) {
 	}
 	preferred := must(client.ResourceFor(ctx, schema.GroupVersionKind{Group: "autoscaling", Kind: "HorizontalPodAutoscaler"}))
 	expect(t, preferred.Version, "v2")
+	expect(t, must(client.ResourceFor(ctx, schema.GroupVersionKind{Kind: "Event"})).String(), "/v1, Resource=events")
 
 	for _, absent := range []schema.GroupVersionKind{{Version: "v1", Kind: "Deployment"}, {Kind: "Pdo"}} {
 		_, err := client.ResourceFor(ctx, absent)

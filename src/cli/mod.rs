@@ -26,8 +26,9 @@ mod serve;
 /// Only the part in use costs memory.
 const STACK_BYTES: usize = 16 << 20;
 
+// The width is fixed, because a narrow terminal would break the examples into separate commands.
 #[derive(Parser)]
-#[command(version, about, max_term_width = 110)]
+#[command(version, about, term_width = 110)]
 #[command(after_help = "\
 Examples:
   policyc compile policies/ | kubectl apply -f -

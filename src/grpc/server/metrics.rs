@@ -98,10 +98,10 @@ impl Collector for State {
         let cache = service.compiler.cache_stats();
         report(
             "cache_hits",
-            "Manifests whose policies were compiled already.",
+            "Policies that were found compiled in the cache.",
             &ConstCounter::new(cache.hits),
         )?;
-        report("cache_misses", "Manifests that had to be compiled.", &ConstCounter::new(cache.misses))?;
+        report("cache_misses", "Policies that had to be compiled.", &ConstCounter::new(cache.misses))?;
         report("cache_bytes", "The size of that cache.", &ConstGauge::new(cache.bytes as u64))?;
         if let Some(age) = service.catalogs.age() {
             let help = "Time since the cluster last confirmed its kinds.";

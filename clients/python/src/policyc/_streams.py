@@ -202,7 +202,7 @@ def _keep_open(stream: Callable[[], Iterator[_Update]]) -> Generator[_Update, No
         try:
             yield from stream()
         except grpc.RpcError as error:
-            is_busy = any(key == "grpc-retry-pushback-ms" for key, _ in error.trailing_metadata() or ())
+            is_busy = any(entry.key == "grpc-retry-pushback-ms" for entry in error.trailing_metadata() or ())
             if error.code() != grpc.StatusCode.UNAVAILABLE and not is_busy:
                 raise
         time.sleep(_REOPEN_PAUSE_SECONDS)
