@@ -12,6 +12,7 @@ mod fight;
 pub mod generate;
 mod list;
 pub mod reads;
+pub mod reconcile;
 mod request;
 mod target;
 mod watch;

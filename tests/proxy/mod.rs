@@ -102,7 +102,11 @@ impl Proxy {
                 });
             }
         });
-        Self { kubeconfig: kubeconfig.to_str().unwrap().into(), state, _server: AbortOnDropHandle::new(server) }
+        Self {
+            kubeconfig: kubeconfig.to_str().unwrap().into(),
+            state,
+            _server: AbortOnDropHandle::new(server),
+        }
     }
 
     /// Decides the fate of every request from now on.
