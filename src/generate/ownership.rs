@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use super::plan::{Instance, Live, meta};
+use super::plan::{Instance, Live, group_of, meta};
 use crate::admission::GroupVersionKind;
 use crate::admission::names::is_label_value;
 use crate::diagnostic::ObjectRef;
@@ -36,6 +36,9 @@ pub mod label {
     pub const ON_POLICY_DELETE: &str = "generate.kyverno.io/on-policy-delete";
     /// A digest of how the rule spelt its target and source, which tells a renamed one.
     pub const AIM: &str = "generate.kyverno.io/aim";
+    /// A digest of the object's own kind and name. Controllers copy labels, as from a Service to its
+    /// Endpoints, and the copy is not generated.
+    pub const PLACE: &str = "generate.kyverno.io/place";
     /// Stands for the name of an object whose name is drawn anew each time.
     pub const SLOT: &str = "generate.kyverno.io/slot";
     /// Digests of what was last rendered, which tell a field that the policy dropped.
@@ -90,6 +93,14 @@ impl Generated {
         if owner.namespace.as_ref().is_some_and(|own| !own.is_empty() && *own != target.namespace) {
             return None;
         }
+        let slot = text(label::SLOT);
+        let copied = match labels.get(label::PLACE) {
+            Some(place) => *place != place_of(&target, !slot.is_empty()),
+            None => matches!(target.kind.as_str(), "Endpoints" | "EndpointSlice"),
+        };
+        if copied {
+            return None;
+        }
         let source = labels.contains_key(label::SOURCE_UID) || labels.contains_key(&part("source", "name"));
         let source = source.then(|| {
             let mut source = read_instance(labels, "source");
@@ -110,7 +121,7 @@ impl Generated {
             source,
             goes_with_policy: policy_deletion.map(|value| value == "delete"),
             aim: text(label::AIM),
-            slot: text(label::SLOT),
+            slot,
             terminating: !meta(object, "deletionTimestamp").is_empty(),
         })
     }
@@ -137,6 +148,12 @@ pub fn owner_labels(policy: &ObjectRef, rule: &str, trigger: &Instance) -> Map<S
     }
     write_instance(&mut labels, "trigger", trigger);
     labels
+}
+
+/// See [`label::PLACE`]. A name that is drawn, perhaps by the server, is left out.
+pub fn place_of(target: &ObjectRef, name_is_drawn: bool) -> String {
+    let name = if name_is_drawn { "" } else { &target.name };
+    digest([group_of(&target.api_version), &target.kind, &target.namespace, name].join("/").as_bytes())
 }
 
 /// Adds the labels that name a clone's source.

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::ownership::Generated;
+use crate::catalog::split_api_version;
 use crate::diagnostic::{Diagnostic, ObjectRef};
 use crate::expr;
 
@@ -36,9 +38,19 @@ pub fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
     object["metadata"][field].as_str().unwrap_or_default()
 }
 
+/// A JSON string's text; empty for anything else.
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+/// A JSON list's items; none for anything else.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
 /// The group of an `apiVersion`.
 pub fn group_of(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
+    split_api_version(api_version).0
 }
 
 /// Whether two references name the same stored object, in whichever version.
@@ -87,6 +99,10 @@ pub struct Action {
 }
 
 impl Action {
+    pub(super) fn on(verb: Verb, generated: &Generated) -> Self {
+        Self::new(verb, generated.target.clone(), Some(generated.live.clone()), Value::Null)
+    }
+
     pub(super) fn new(verb: Verb, target: ObjectRef, live: Option<Live>, object: Value) -> Self {
         Self { verb, target, object, live, server_side_apply: false, applied: false }
     }
@@ -165,11 +181,19 @@ pub struct RuleResult {
     pub properties: BTreeMap<String, String>,
 }
 
+const LONGEST_MESSAGE: usize = 2000;
+const MORE: &str = "; and more";
+
 impl RuleResult {
     /// Adds a failure. The result is retryable if any of its failures is.
     pub fn fail(&mut self, failure: Failure) {
         if self.outcome == Outcome::Error {
-            self.message = format!("{}; {}", self.message, failure.message);
+            // Ten thousand elements may fail alike, and the message must still fit a status.
+            if self.message.len() < LONGEST_MESSAGE {
+                self.message = format!("{}; {}", self.message, failure.message);
+            } else if !self.message.ends_with(MORE) {
+                self.message += MORE;
+            }
         } else {
             (self.outcome, self.code) = (Outcome::Error, failure.code);
             self.message = format!("{}: {}", failure.code, failure.message);

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::ownership::Generated;
-use super::plan::Failure;
-use crate::admission::selector::LabelSelector;
+use super::plan::{Failure, group_of, meta};
+use crate::admission::selector::{self, LabelSelector};
+use crate::catalog::Resource;
 use crate::diagnostic::ObjectRef;
 
 /// A kind in one version.
@@ -26,6 +27,15 @@ impl Kind {
 
     pub fn of(object: &ObjectRef) -> Self {
         Self::new(&object.api_version, &object.kind)
+    }
+
+    pub fn served_by(resource: &Resource) -> Self {
+        Self::new(resource.api_version(), &resource.kind)
+    }
+
+    /// Whether objects of this kind are stored where `object` is, in whichever version.
+    pub fn holds(&self, object: &ObjectRef) -> bool {
+        self.kind == object.kind && group_of(&self.api_version) == group_of(&object.api_version)
     }
 
     pub fn named(&self, namespace: &str, name: &str) -> ObjectRef {
@@ -45,6 +55,17 @@ pub struct Query {
     pub metadata_only: bool,
 }
 
+impl Query {
+    pub fn all(kind: Kind, namespace: &str) -> Self {
+        Self { kind, namespace: namespace.into(), ..Self::default() }
+    }
+
+    pub fn selects(&self, object: &Value) -> bool {
+        (self.namespace.is_empty() || self.namespace == meta(object, "namespace"))
+            && selector::matches(&self.selector, &object["metadata"]["labels"])
+    }
+}
+
 /// Part of a list, in the API server's order. Each item states its `apiVersion` and `kind`.
 #[derive(Clone, Debug, Default)]
 pub struct Page {
@@ -62,6 +83,18 @@ pub struct Search {
     pub namespace: String,
     /// Each must be present with this value, which is valid for a label.
     pub labels: BTreeMap<String, String>,
+}
+
+impl Search {
+    /// The object as a generated one, if the search selects it.
+    pub fn select(&self, object: &Value) -> Option<Generated> {
+        let labels = &object["metadata"]["labels"];
+        let labelled = self.labels.iter().all(|(key, value)| labels[key] == *value);
+        labelled.then(|| Generated::read(object)).flatten().filter(|Generated { target, .. }| {
+            (self.namespace.is_empty() || self.namespace == target.namespace)
+                && self.kinds.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| kind.holds(target)))
+        })
+    }
 }
 
 /// A request that a policy spells out itself.
@@ -116,11 +149,12 @@ pub trait Reads {
     /// [`Generated::read`] of each object that the search selects, in any order. Metadata is enough.
     fn search(&self, search: &Search) -> Result<Vec<Generated>, ReadError>;
 
-    /// Any other call to the API server: a subresource, a field selector, a POST.
+    /// Any other read from the API server: a subresource, a field selector, the POST of a review.
     fn call_api_server(&self, call: &Call) -> Result<Value, ReadError>;
 
-    /// A call to anything but the API server. The implementation decides which hosts are allowed.
-    fn call_service(&self, call: &Call) -> Result<Value, ReadError>;
+    /// A call to anything but the API server: the status, and the body if it is JSON. The
+    /// implementation decides which hosts are allowed.
+    fn call_service(&self, call: &Call) -> Result<(u16, Value), ReadError>;
 
     /// Says that each of these is about to be asked for once, so that they can be fetched together.
     fn prefetch(&self, _objects: &[ObjectRef]) {}

@@ -1,14 +1,17 @@
 //! Kyverno's UpdateRequest: a change that waits in the cluster to be processed.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::ownership::label_value;
-use super::plan::Instance;
+use super::plan::{Instance, items, text};
 use crate::admission::{Request, User};
 use crate::diagnostic::ObjectRef;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct UpdateRequest {
+    /// The request's own name; empty if it is not stored.
+    pub stored: Instance,
     /// Whether the policy is a ClusterPolicy or a Policy, and not a GeneratingPolicy.
     pub classic: bool,
     pub policy_name: String,
@@ -63,6 +66,7 @@ impl UpdateRequest {
             listed => listed.iter().map(entry).collect(),
         };
         Ok(Self {
+            stored: Instance::of(object),
             classic: spec["requestType"] == "generate",
             policy_name: name.into(),
             policy_namespace: namespace.into(),
@@ -144,12 +148,7 @@ fn write_admission(request: &Request) -> Value {
         let Some(Value::Object(metadata)) = object.get_mut("metadata") else { continue };
         metadata.retain(|field, _| field != "managedFields" && (awaited || field != "resourceVersion"));
         if secret && let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-            // Deployment tools keep a copy of the whole object in an annotation.
-            annotations.retain(|_, value| {
-                !value
-                    .as_str()
-                    .is_some_and(|text| text.contains("\"data\"") || text.contains("\"stringData\""))
-            });
+            annotations.retain(|_, value| !may_hold_data(&text(value), request));
         }
     }
     if let Some(fields) = review.as_object_mut() {
@@ -162,6 +161,17 @@ fn write_admission(request: &Request) -> Value {
     })
 }
 
+/// Deployment tools keep a copy of a Secret, plain or packed, in one of its annotations.
+fn may_hold_data(annotation: &str, secret: &Request) -> bool {
+    let data = [&secret.object, &secret.old_object].map(|object| object["data"].as_object());
+    let mut encoded = data.into_iter().flatten().flat_map(|data| data.values()).filter_map(Value::as_str);
+    annotation.len() > 128
+        || annotation.contains("stringData")
+        || encoded.any(|value| {
+            !value.is_empty() && (annotation.contains(value) || BASE64_STANDARD.encode(annotation) == value)
+        })
+}
+
 fn instance(spec: &Value) -> Instance {
     let field = |name: &str| text(&spec[name]);
     let kind = field("kind");
@@ -169,12 +179,4 @@ fn instance(spec: &Value) -> Instance {
     let namespace = if kind == "Namespace" { String::new() } else { field("namespace") };
     let object = ObjectRef { api_version: field("apiVersion"), kind, namespace, name: field("name") };
     Instance { object, uid: field("uid") }
-}
-
-pub(super) fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
-}
-
-pub(super) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
