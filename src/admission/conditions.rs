@@ -8,13 +8,15 @@ use super::{Equivalent, Request, Webhook};
 use crate::expr::FixedWorld;
 use crate::expr::cel::{self, ErrorKind, Program, Scope};
 
-/// What is not known of a request, as CEL paths.
+/// What is not known of a request.
 #[derive(Clone, Debug, Default)]
 pub struct Gaps {
-    /// Such as `request.userInfo`.
+    /// CEL paths, such as `request.userInfo`.
     pub unknown: Vec<&'static str>,
     /// Maps that may have more keys than they show, such as `object.metadata`.
     pub partial: Vec<&'static str>,
+    /// The resource may have equivalent versions that discovery does not list.
+    pub versions: bool,
 }
 
 /// What all conditions together say, with the name of the one that decided.

@@ -26,16 +26,22 @@ pub struct Surroundings {
     pub namespaces: BTreeMap<String, LabelMap>,
     /// The Pod selectors of Services, by namespace and name. A chart may leave the namespace empty.
     pub services: BTreeMap<(String, String), LabelMap>,
+    /// All versions of CRDs, by name. Discovery lists only those that are served.
+    pub crd_versions: BTreeMap<String, Vec<String>>,
 }
 
 impl Inventory {
-    /// Takes the document if it bears on admission, and says whether it did. What was meant as a
+    /// Takes the document if it bears on admission. What was meant as a
     /// configuration and cannot be read as one is an error, since passing it over would clear it.
-    pub fn add(&mut self, document: &Document) -> Result<bool, Error> {
+    pub fn add(&mut self, document: &Document) -> Result<(), Error> {
         match (document.api_version.as_str(), document.kind.as_str()) {
             (_, MUTATING | VALIDATING) => self.configurations.push(configuration(document)?),
             ("v1", "Namespace" | "Service") => self.surroundings.add(&document.decode()?),
-            (api_version, kind) if crd::is_crd(api_version, kind) => self.crds.push(document.decode()?),
+            (api_version, kind) if crd::is_crd(api_version, kind) => {
+                let definition = document.decode()?;
+                self.surroundings.add(&definition);
+                self.crds.push(definition);
+            }
             (api_version, "") if api_version.starts_with("admissionregistration.") => {
                 return Err(document.error("the object has no kind; the field's name is in lower case"));
             }
@@ -45,11 +51,11 @@ impl Inventory {
                     Some(meant) => {
                         Err(document.error(format!("{kind:?} is not a kind; did you mean {meant}?")))
                     }
-                    None => Ok(false),
+                    None => Ok(()),
                 };
             }
         }
-        Ok(true)
+        Ok(())
     }
 
     /// `catalog` with these manifests' CRDs installed.
@@ -74,10 +80,16 @@ fn configuration(document: &Document) -> Result<Configuration, Error> {
 }
 
 impl Surroundings {
-    /// Notes a Namespace or a Service. A label that is known already keeps its value, so manifests that
+    /// Notes a Namespace, a Service or a CRD. What is known already keeps its value, so manifests that
     /// are added first lie over the cluster's objects, as they would after `kubectl apply`.
     pub fn add(&mut self, object: &Value) {
         let text = |key: &str| object["metadata"][key].as_str().unwrap_or_default().to_owned();
+        if object["kind"] == "CustomResourceDefinition" {
+            let versions = object["spec"]["versions"].as_array().into_iter().flatten();
+            let names = versions.filter_map(|version| version["name"].as_str()).map(String::from);
+            self.crd_versions.entry(text("name")).or_insert(names.collect());
+            return;
+        }
         let (known, labels) = if object["kind"] == "Namespace" {
             (self.namespaces.entry(text("name")).or_default(), &object["metadata"]["labels"])
         } else {

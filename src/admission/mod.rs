@@ -3,6 +3,7 @@
 //! A [`Request`] carries all that the server knows when it admits a change, so everything here is a
 //! function of a request and of k8s-openapi's types.
 
+pub mod chain;
 pub mod conditions;
 mod event;
 pub mod inventory;

@@ -82,6 +82,11 @@ impl GroupVersionResource {
     pub fn new(group: &str, version: &str, resource: &str) -> Self {
         Self { group: group.into(), version: version.into(), resource: resource.into() }
     }
+
+    /// The name of the CRD that would define it; the groups without a dot are built in.
+    pub fn crd_name(&self) -> Option<String> {
+        self.group.contains('.').then(|| format!("{}.{}", self.resource, self.group))
+    }
 }
 
 /// Another group or version under which the same objects are served.

@@ -6,7 +6,7 @@ use super::conditions::{Conditions, Decision, Gaps};
 use super::inventory::LabelMap;
 use super::names::NAMESPACE_NAME_LABEL;
 use super::rule::{self, Cover, NamespaceSeen, Rule, Target};
-use super::selector::{self, LabelSelector, Labels, NamespaceLabels, Term};
+use super::selector::{self, LabelSelector, NamespaceLabels, Term};
 use super::{Operation, Request, Webhook};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -44,17 +44,31 @@ fn follow(
     labels: Option<&LabelMap>,
     gaps: &Gaps,
 ) -> Result<Route, String> {
-    if request.kind.group == "admissionregistration.k8s.io" {
+    if request.resource.group == "admissionregistration.k8s.io" {
         return Err("the API server sends admission's own configuration to no webhook".into());
     }
-    let cover = rule::covering(&webhook.rules, webhook.match_policy.as_deref(), request);
-    let cover = cover.ok_or_else(|| why_uncovered(webhook, request))?;
     let mut doubts = Vec::new();
+    let cover = match rule::covering(&webhook.rules, webhook.match_policy.as_deref(), request) {
+        Some(cover) => cover,
+        None => {
+            let (index, miss) = nearest_rule(webhook, request);
+            let reason = why_uncovered(webhook, request, index, miss);
+            if miss != Miss::Version || !gaps.versions || webhook.match_policy.as_deref() == Some("Exact") {
+                return Err(reason);
+            }
+            doubts.push(format!("{reason}, which counts if the CRD has it without serving it"));
+            Cover { index, equivalent: None }
+        }
+    };
     if let Some(wanted) = &webhook.namespace_selector {
         doubts.extend(pass_namespace(wanted, request, labels)?);
     }
     if let Some(wanted) = webhook.object_selector.as_ref().filter(|it| !rule::object_selected(it, request)) {
-        return Err(why_unselected(wanted, request));
+        let refusal = why_unselected(wanted, request);
+        if !gaps.unknown.contains(&"oldObject") {
+            return Err(refusal);
+        }
+        doubts.push(format!("{refusal}, but the old object's labels count too and are not known"));
     }
     let (outcome, reason) = match Conditions::of(webhook).decide(request, cover.equivalent, gaps) {
         Decision::Hold => (Outcome::Reached, why_covered(webhook, cover, request)),
@@ -69,12 +83,15 @@ fn follow(
         }
         Decision::Unknown(name, cause) => {
             doubts.push(format!("matchCondition {name} cannot be decided: {cause}"));
-            (Outcome::Uncertain, why_covered(webhook, cover, request))
+            (Outcome::Uncertain, String::new())
         }
     };
     Ok(match doubts.is_empty() {
         true => Route { outcome, reason },
-        false => Route { outcome: Outcome::Uncertain, reason: format!("{}; {reason}", doubts.join("; ")) },
+        false => {
+            doubts.extend((outcome == Outcome::Denied).then_some(reason));
+            Route { outcome: Outcome::Uncertain, reason: doubts.join("; ") }
+        }
     })
 }
 
@@ -121,27 +138,43 @@ fn why_covered(webhook: &Webhook, cover: Cover, request: &Request) -> String {
     reason
 }
 
-/// Names the rule that comes nearest, if one has the resource.
-fn why_uncovered(webhook: &Webhook, request: &Request) -> String {
+/// The first thing that a rule lacks; a later one is a nearer miss.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Miss {
+    Resource,
+    Operation,
+    Scope,
+    Version,
+}
+
+/// For a request that no rule covers.
+fn nearest_rule(webhook: &Webhook, request: &Request) -> (usize, Miss) {
     let target = Target::of(request);
-    let entry = target.entry();
+    let miss = |rule: Rule| match rule {
+        _ if !rule.has_resource(&target) => Miss::Resource,
+        _ if !rule.has_operation(target.operation) => Miss::Operation,
+        _ if !rule.has_scope(target.namespaced) => Miss::Scope,
+        _ => Miss::Version,
+    };
+    let misses = webhook.rules.iter().map(Rule::from).map(miss).enumerate();
+    misses.rev().max_by_key(|(_, miss)| *miss).unwrap_or((0, Miss::Resource))
+}
+
+fn why_uncovered(webhook: &Webhook, request: &Request, index: usize, miss: Miss) -> String {
+    let entry = Target::of(request).entry();
     if let Some(cover) = rule::covering(&webhook.rules, None, request) {
         return format!(
             "rules[{}] has {entry} only in another version, and matchPolicy is Exact",
             cover.index
         );
     }
-    let mut rules = webhook.rules.iter().map(Rule::from).enumerate();
-    let Some((index, rule)) = rules.find(|(_, rule)| rule.has_resource(&target)) else {
-        return format!("no rule has {entry}");
+    let only = match (webhook.rules.get(index).map(Rule::from), miss) {
+        (None, _) | (_, Miss::Resource) => return format!("no rule has {entry}"),
+        (Some(rule), Miss::Operation) => format!("for {}", rule.operations.join(", ")),
+        (Some(rule), Miss::Scope) => format!("with scope {}", rule.scope),
+        (Some(rule), Miss::Version) => format!("in version {}", rule.versions.join(", ")),
     };
-    if !rule.has_operation(target.operation) {
-        format!("rules[{index}] has {entry} only for {}", rule.operations.join(", "))
-    } else if !rule.has_scope(target.namespaced) {
-        format!("rules[{index}] has {entry} only with scope {}", rule.scope)
-    } else {
-        format!("rules[{index}] has {entry} only in version {}", rule.versions.join(", "))
-    }
+    format!("rules[{index}] has {entry} only {only}")
 }
 
 fn why_unselected(wanted: &LabelSelector, request: &Request) -> String {
@@ -149,8 +182,7 @@ fn why_unselected(wanted: &LabelSelector, request: &Request) -> String {
         return "a CONNECT has no labels, so no objectSelector accepts it".into();
     }
     let labels = &request.subject()["metadata"]["labels"];
-    let term = selector::terms(wanted).find(|term| !term.accepts(labels.label(term.key)));
-    let term = term.map_or_else(|| selector::format(wanted), brief);
+    let term = selector::failing_term(wanted, labels).map_or_else(|| selector::format(wanted), brief);
     format!("objectSelector wants {term}, unlike this {}", request.kind.kind)
 }
 

@@ -36,6 +36,20 @@ impl Configuration {
         let (api_version, kind) = (self.api_version.clone(), self.kind.clone());
         ObjectRef { api_version, kind, namespace: String::new(), name: self.name().into() }
     }
+
+    /// Turns a finding about one webhook into one about this configuration.
+    pub fn place(&self, webhook: usize, finding: Diagnostic) -> Diagnostic {
+        let dot = if finding.field.is_empty() { "" } else { "." };
+        let field = format!("webhooks[{webhook}]{dot}{}", finding.field);
+        finding.about(self.reference()).at(field)
+    }
+
+    /// The [`Webhook::faults`] of all its webhooks.
+    pub fn faults(&self) -> impl Iterator<Item = Diagnostic> {
+        let webhooks = self.webhooks.iter().enumerate();
+        webhooks
+            .flat_map(move |(index, it)| it.faults().into_iter().map(move |fault| self.place(index, fault)))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

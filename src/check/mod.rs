@@ -126,12 +126,8 @@ fn remediate(
 impl Report {
     fn add(&mut self, configuration: &Configuration, judgements: impl IntoIterator<Item = Judgement>) {
         for (index, (webhook, judgement)) in configuration.webhooks.iter().zip(judgements).enumerate() {
-            let Judgement { matched, findings: mut diagnostics } = judgement;
-            for finding in &mut diagnostics {
-                let dot = if finding.field.is_empty() { "" } else { "." };
-                finding.field = format!("webhooks[{index}]{dot}{}", finding.field);
-                finding.object = Some(configuration.reference());
-            }
+            let Judgement { matched, findings } = judgement;
+            let diagnostics: Vec<_> = findings.into_iter().map(|it| configuration.place(index, it)).collect();
             self.verdicts.push(Verdict {
                 configuration: configuration.reference(),
                 webhook: webhook.name.clone(),
@@ -143,12 +139,13 @@ impl Report {
     }
 }
 
-/// The objects whose labels could change a verdict, for a caller that has a cluster to ask.
+/// The objects that could change an answer, for a caller that has a cluster to ask.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Lookups {
     pub namespaces: BTreeSet<String>,
     /// By namespace and name.
     pub services: BTreeSet<(String, String)>,
+    pub crds: BTreeSet<String>,
 }
 
 impl Lookups {

@@ -198,7 +198,8 @@ fn sketch(probe: &Probe, namespace: &str, name: &str) -> (Request, Gaps) {
     if request.operation != Operation::Delete {
         request.object = object;
     }
-    (request, Gaps { unknown, partial: vec!["object", "object.metadata", "oldObject", "oldObject.metadata"] })
+    let partial = vec!["object", "object.metadata", "oldObject", "oldObject.metadata"];
+    (request, Gaps { unknown, partial, versions: false })
 }
 
 /// Whether the selector accepts some object that has the `known` labels and any of the `possible` ones.

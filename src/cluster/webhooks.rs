@@ -1,11 +1,11 @@
-//! Reads what Check and Explain need of a cluster: its webhook configurations, and a few labels.
+//! Reads what Check and Explain need of a cluster: its webhook configurations, and a few objects around them.
 
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Cluster, Detail, Error, Target};
 use crate::admission::Configuration;
 use crate::admission::inventory::Surroundings;
-use crate::admission::names::is_dns_label;
+use crate::admission::names::{is_dns_label, is_dns_subdomain};
 use crate::admission::webhook::API_VERSION;
 use crate::check::Lookups;
 
@@ -40,6 +40,9 @@ pub async fn look_up(
     }
     for (namespace, name) in lookups.services.iter().filter(|(_, name)| is_dns_label(name)) {
         targets.push(Target::new("v1", "services").namespace(namespace).name(name));
+    }
+    for name in lookups.crds.iter().filter(|name| is_dns_subdomain(name)) {
+        targets.push(Target::new("apiextensions.k8s.io/v1", "customresourcedefinitions").name(name));
     }
     let read = |target: Target| async move {
         cluster.get(&target).await.or_else(|error| if error.is_forbidden() { Ok(None) } else { Err(error) })

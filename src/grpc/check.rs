@@ -46,7 +46,7 @@ fn inventory(manifests: &[String]) -> Result<Inventory, Status> {
     let mut inventory = Inventory::default();
     for (index, text) in manifests.iter().enumerate() {
         manifest::read(text)
-            .and_then(|documents| documents.iter().try_for_each(|document| inventory.add(document).map(drop)))
+            .and_then(|documents| documents.iter().try_for_each(|document| inventory.add(document)))
             .map_err(|error| convert::unreadable(format_args!("manifests[{index}]"), &error))?;
     }
     Ok(inventory)
