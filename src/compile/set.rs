@@ -19,8 +19,8 @@ use crate::catalog::Catalog;
 use crate::diagnostic::{Diagnostic, ObjectRef};
 use crate::policy::PolicyKind;
 
-/// Kind, namespace and name: a policy is the same one in every version.
-type Key = (&'static str, String, String);
+/// Kind, group, namespace and name: a policy is the same one in every version.
+type Key = (&'static str, &'static str, String, String);
 
 pub struct PolicySet {
     context: Context,
@@ -66,7 +66,12 @@ pub struct Update {
 }
 
 fn key(kind: &'static PolicyKind, object: &ObjectRef) -> Key {
-    (kind.kind, if kind.namespaced { object.namespace.clone() } else { String::new() }, object.name.clone())
+    (
+        kind.kind,
+        kind.group,
+        if kind.namespaced { object.namespace.clone() } else { String::new() },
+        object.name.clone(),
+    )
 }
 
 impl PolicySet {
@@ -119,8 +124,9 @@ impl PolicySet {
             self.pending.catalog |= was_held;
             return was_held;
         }
-        let member =
-            PolicyKind::nearest(&object.kind).and_then(|kind| self.members.remove(&key(kind, object)));
+        let kind =
+            PolicyKind::find(&object.api_version, &object.kind).or_else(|| PolicyKind::nearest(&object.kind));
+        let member = kind.and_then(|kind| self.members.remove(&key(kind, object)));
         member.map(|member| self.pending.retired.extend(member.counted)).is_some()
     }
 

@@ -16,9 +16,6 @@ const RESPONSE_BUDGET: usize = (4 << 20) - (64 << 10);
 /// Compiling so little costs less than handing it to another thread.
 const SMALL_REQUEST_BYTES: usize = 8 << 10;
 
-static COMPILER: std::sync::LazyLock<Arc<compile::Compiler>> =
-    std::sync::LazyLock::new(|| compile::Compiler::new(64 << 20).into());
-
 pub async fn call(service: &Service, mut request: pb::CompileRequest) -> Result<pb::CompileResponse, Status> {
     let options = Options::try_from(request.options.take().unwrap_or_default())?;
     let (request, catalog) = (Arc::new((request, options)), service.catalog()?);
@@ -43,7 +40,7 @@ async fn schedule(
     request: Arc<(pb::CompileRequest, Options)>,
     catalog: Arc<Catalog>,
 ) -> Result<(pb::CompileResponse, bool), Status> {
-    let compiler = Arc::clone(&COMPILER);
+    let compiler = Arc::clone(&service.compiler);
     let (pb::CompileRequest { manifests, live, .. }, _) = &*request;
     let is_small =
         request.0.encoded_len() <= SMALL_REQUEST_BYTES && live.is_empty() && compiler.knows(manifests);

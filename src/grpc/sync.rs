@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -86,10 +86,7 @@ async fn serve(
                 }
                 None => is_open = false,
             },
-            // Without a cluster the catalog never changes, and nothing holds the sender.
-            () = catalogs.changed().then(|outcome| async move {
-                if outcome.is_err() { std::future::pending().await }
-            }) => discovery_changed = true,
+            Ok(()) = catalogs.changed() => discovery_changed = true,
         }
     }
     Ok(())
