@@ -1,5 +1,6 @@
 //! Reconcile and discovery on a real API server: how soon a new policy is routed among 1,000 and a new
-//! CRD resolves, and how much memory the server holds. Needs what `scripts/test-cluster` installs.
+//! CRD resolves, and how much memory the server holds. With the argument `crds`, discovery under the churn
+//! of 1,000 CRDs instead. Needs what `scripts/test-cluster` installs.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -7,6 +8,7 @@ mod support;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
+use policyc::catalog::Catalog;
 use policyc::cluster::{Catalogs, Cluster, Detail, Target, WatchEvent};
 use policyc::grpc::pb;
 use serde_json::{Value, json};
@@ -14,6 +16,7 @@ use support::{ApiServer, SIDECAR_USER, Sidecar, until};
 use tokio::time::sleep;
 
 const POLICIES: usize = 1_000;
+const CRDS: usize = 1_000;
 const SAMPLES: usize = 20;
 const KINDS: [&str; 8] =
     ["Pod", "Pod", "Pod", "Deployment", "Ingress", "Secret", "Role", "PersistentVolumeClaim"];
@@ -85,8 +88,7 @@ async fn new_crds(api: &ApiServer, kubeconfig: &str, stem: &str) -> Vec<Duration
         let (kind, began) = (format!("{stem}{index}"), Instant::now());
         api.create(&crd(&kind)).await;
         let has_it = |now: &Option<_>| {
-            now.as_deref()
-                .is_some_and(|it: &policyc::catalog::Catalog| !it.resolve_resource(&kind).is_empty())
+            now.as_deref().is_some_and(|it: &Catalog| !it.resolve_resource(&kind).is_empty())
         };
         catalogs.subscribe().wait_for(has_it).await.unwrap();
         times.push(began.elapsed());
@@ -112,15 +114,66 @@ async fn new_policies(api: &ApiServer) -> Vec<Duration> {
 #[tokio::main]
 async fn main() {
     let api = ApiServer::start().await;
-    print_spread("a new CRD resolves, by watch", new_crds(&api, api.kubeconfig(), "Watched").await);
+    if std::env::args().any(|argument| argument == "crds") {
+        many_crds(&api).await
+    } else {
+        many_policies(&api).await
+    }
+}
+
+async fn many_crds(api: &ApiServer) {
+    api.install_kyverno_crds(&["clusterpolicies"]).await;
+    api.install_crd(&crd("Steady").to_string()).await;
+    let mut policy = classic(1);
+    policy["spec"]["rules"][0]["match"]["any"][0]["resources"]["kinds"] = json!(["Steady"]);
+    api.create(&policy).await;
+    let sidecar = Sidecar::for_cluster(api, &["--allow-writes"]).await;
+    let mut responses =
+        sidecar.client().reconcile(pb::ReconcileRequest::default()).await.unwrap().into_inner();
+    assert!(responses.message().await.unwrap().unwrap().policies[0].ready);
+
+    let began = Instant::now();
+    let churn = stream::iter(0..CRDS).for_each_concurrent(4, async |index| {
+        api.create(&crd(&format!("Kind{index}"))).await;
+        if index.is_multiple_of(10) {
+            api.delete(&api.path_of(&api.create(&crd(&format!("Brief{index}"))).await).await).await;
+        }
+    });
+    churn.await;
+    let resolve = async |kinds: Vec<String>| {
+        let (began, request) = (Instant::now(), pb::ResolveRequest { kinds, ..Default::default() });
+        let found = sidecar.client().resolve(request).await.unwrap().into_inner().resolutions;
+        (began.elapsed(), found.iter().map(|it| it.resources.len()).sum::<usize>())
+    };
+    until("every CRD", async || resolve(vec!["Kind*".into()]).await.1 == CRDS).await;
+    until("the brief ones to go", async || resolve(vec!["Brief*".into()]).await.1 == 0).await;
+    let calls = api.calls_of(SIDECAR_USER);
+    let reads = calls.iter().filter(|call| call.uri == "/apis").count();
+    println!(
+        "{CRDS} CRDs came, and a tenth as many went, in {:.0?} and {reads} reads of discovery",
+        began.elapsed()
+    );
+    assert!(!calls.iter().any(|call| call.verb == "update"), "the churn changed a configuration");
+
+    print_spread("a new CRD resolves, by watch", new_crds(api, api.kubeconfig(), "Watched").await);
+    for count in [1, 100] {
+        let kinds = || (0..count).map(|index| format!("Kind{}", index * 7)).collect();
+        let times = stream::iter(0..1_000).then(async |_| resolve(kinds()).await.0).collect().await;
+        print_spread(&format!("Resolve of {count} over a Unix socket"), times);
+    }
+    print_memory("with those CRDs", &sidecar);
+}
+
+async fn many_policies(api: &ApiServer) {
+    print_spread("a new CRD resolves, by watch", new_crds(api, api.kubeconfig(), "Watched").await);
     let unprivileged = api.kubeconfig_of_service_account("default", "poller").await;
-    print_spread("a new CRD resolves, by polling", new_crds(&api, &unprivileged, "Polled").await);
+    print_spread("a new CRD resolves, by polling", new_crds(api, &unprivileged, "Polled").await);
 
     api.install_kyverno_crds(&["clusterpolicies", "validatingpolicies"]).await;
     stream::iter(0..POLICIES)
         .for_each_concurrent(4, async |index| drop(api.create(&classic(index)).await))
         .await;
-    let sidecar = Sidecar::for_cluster(&api, &["--allow-writes"]).await;
+    let sidecar = Sidecar::for_cluster(api, &["--allow-writes"]).await;
     print_memory("idle", &sidecar);
     let began = Instant::now();
     let mut responses =
@@ -135,6 +188,6 @@ async fn main() {
     })
     .await;
     println!("their statuses are written after {:.0?}", began.elapsed());
-    print_spread("a new policy is routed, each right after the last", new_policies(&api).await);
+    print_spread("a new policy is routed, each right after the last", new_policies(api).await);
     print_memory("reconciling", &sidecar);
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::stream;
 use http::header::{ACCEPT, HOST, RETRY_AFTER};
 use http::{Method, Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::{Frame, Incoming};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -167,17 +167,20 @@ impl State {
         let Ok(response) = self.upstream.send(Request::from_parts(head, body.into())).await else {
             return Ok(respond(502, String::new()));
         };
+        self.released(&call).await;
         Ok(response.map(|body| {
-            let frames = body.into_data_stream().then(move |data| {
-                let (mut held, call) = (self.held.subscribe(), call.clone());
-                async move {
-                    let is_held = |text: &str| call.is_watch() && call.url.contains(text);
-                    held.wait_for(|held| !held.is_some_and(is_held)).await.ok();
-                    data.map(Frame::data)
-                }
+            let frames = stream::unfold((body, self, call), |(mut body, state, call)| async {
+                let frame = body.frame().await;
+                state.released(&call).await;
+                Some((frame?, (body, state, call)))
             });
             StreamBody::new(frames).boxed_unsync()
         }))
+    }
+
+    async fn released(&self, call: &Call) {
+        let is_held = |text: &str| call.is_watch() && call.url.contains(text);
+        self.held.subscribe().wait_for(|held| !held.is_some_and(is_held)).await.ok();
     }
 }
 

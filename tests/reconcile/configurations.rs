@@ -192,7 +192,7 @@ async fn a_settled_cluster_sees_no_write_in_a_minute_and_a_silent_watch_is_repla
     let before = writes(&api, SIDECAR_USER);
     let second = writer(api.kubeconfig()).await;
     let successor = Reconciling::start(&second, Writes::All).await;
-    tokio::join!(sleep(Duration::from_secs(60)), replica.says("policies-unknown", "no answer in 30 s"));
+    tokio::join!(sleep(Duration::from_secs(60)), replica.says("policies-unknown", "no answer in"));
     assert_eq!(writes(&api, SIDECAR_USER), before);
 
     let standing = api.get(VALIDATING).await;

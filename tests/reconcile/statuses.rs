@@ -74,6 +74,20 @@ async fn a_classic_status_has_readiness_counts_and_derived_rules() {
     status_with(&api, &path, "True").await;
     assert!(routes_in(&api.get(MUTATING).await.unwrap()).contains("kilns"));
     stream.settles(1).await;
+
+    // The API server stores deeper nesting than a JSON parser takes. That policy fails alone.
+    let deep = format!("{}1{}", r#"{"a":"#.repeat(500), "}".repeat(500));
+    let text = classic("deep", "Secret").to_string().replace(r#""?*""#, &deep);
+    let (code, _) = api.send("POST", "/apis/kyverno.io/v1/clusterpolicies", "application/json", text).await;
+    assert_eq!(code, 201);
+    stream.until("a verdict", |now| now.policies.contains_key("deep")).await;
+    until("its status", async || {
+        let (_, text) = api.request("GET", "/apis/kyverno.io/v1/clusterpolicies/deep", &Value::Null).await;
+        text.as_str().unwrap().contains(r#""type":"Ready""#)
+    })
+    .await;
+    assert_eq!(stream.policies["deep"].diagnostics[0].code, "unreadable-policy");
+    assert!(stream.policies["limits"].ready && stream.diagnostics.is_empty(), "{:?}", stream.diagnostics);
 }
 
 #[tokio::test]
@@ -89,19 +103,26 @@ async fn every_policy_kind_is_watched_and_gets_a_status_that_its_crd_accepts() {
         ("Validating", json!({"validations": validations})),
         ("Mutating", json!({"mutations": [mutation]})),
         ("Generating", json!({"generate": [{"expression": "true"}]})),
-        ("ImageValidating", json!({"validations": validations, "attestors": [{"name": "a"}]})),
+        (
+            "ImageValidating",
+            json!({"validations": validations, "attestors": [{"name": "a", "cosign": {"key": {"data": "k"}}}]}),
+        ),
     ];
+    // Creating an object within seconds of its CRD is slow, so all the CRDs go first.
+    for (family, _) in &families {
+        let plural = format!("{}policies", family.to_lowercase());
+        api.install_kyverno_crds(&[&plural, &format!("namespaced{plural}")]).await;
+    }
+    api.install_kyverno_crds(&["policies"]).await;
     let mut paths = Vec::new();
     for (family, mut spec) in families {
         spec["matchConstraints"] = json!({"resourceRules": [pods]});
         for kind in [format!("{family}Policy"), format!("Namespaced{family}Policy")] {
             let name = kind.to_lowercase();
-            api.install_kyverno_crds(&[&name.replace("policy", "policies")]).await;
             let object = json!({"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
             paths.push((family, api.path_of(&api.create(&object).await).await));
         }
     }
-    api.install_kyverno_crds(&["policies"]).await;
     let mut tenants = classic("tenants", "Pod");
     tenants["kind"] = "Policy".into();
     let tenants = api.path_of(&api.create(&tenants).await).await;

@@ -278,7 +278,15 @@ impl Reconciler {
             }
         }
         all.extend(self.statuses.diagnostics());
-        all.extend(self.goal.iter().flat_map(|goal| goal.diagnostics.iter().cloned()));
+        // Held back until then, so that in a healthy cluster the first report is the whole one.
+        if self.has_reported_all {
+            all.extend(self.goal.iter().flat_map(|goal| goal.diagnostics.iter().cloned()));
+            if !self.policies.has_kinds() {
+                let message =
+                    "the cluster serves no policy kind; install Kyverno's CustomResourceDefinitions";
+                all.push(Diagnostic::warning("no-policy-kinds", message));
+            }
+        }
         all.extend(self.companion_troubles.lock().iter().cloned());
         all
     }

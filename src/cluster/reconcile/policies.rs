@@ -32,7 +32,6 @@ pub struct Policies {
     events: StreamMap<Kind, BoxStream<'static, WatchEvent>>,
     /// Group versions that may hold policies but cannot be listed.
     unseen: Vec<String>,
-    has_catalog: bool,
     changes: Changes,
 }
 
@@ -51,13 +50,12 @@ struct Watched {
 
 impl Policies {
     pub fn new(cluster: Cluster) -> Self {
-        let (kinds, events, unseen, has_catalog, changes) = Default::default();
-        Self { cluster, kinds, events, unseen, has_catalog, changes }
+        let (kinds, events, unseen, changes) = Default::default();
+        Self { cluster, kinds, events, unseen, changes }
     }
 
     /// Watches the kinds that `catalog` has, and only those.
     pub fn follow(&mut self, catalog: &Catalog) {
-        self.has_catalog = true;
         self.unseen.clear();
         for (kind, known) in POLICY_KINDS.iter().enumerate() {
             let selector = KindSelector {
@@ -152,7 +150,11 @@ impl Policies {
         try_join_all(lists).await.map(drop)
     }
 
-    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+    pub fn has_kinds(&self) -> bool {
+        !self.kinds.is_empty()
+    }
+
+    pub fn diagnostics(&self) -> impl Iterator<Item = Diagnostic> {
         let failures = self.kinds.values().filter_map(|Watched { resource, failure, .. }| {
             Some(format!(
                 "cannot list and watch {}.{}: {}",
@@ -162,18 +164,10 @@ impl Policies {
             ))
         });
         let unseen = self.unseen.iter().map(|group_version| format!("cannot discover {group_version}"));
-        let mut diagnostics: Vec<_> = failures
-            .chain(unseen)
-            .map(|cause| {
-                Diagnostic::error("policies-unknown", format!("{cause}; nothing is written meanwhile"))
-            })
-            .collect();
-        if self.has_catalog && self.kinds.is_empty() && self.unseen.is_empty() {
-            let message =
-                "the cluster serves no policy kind yet; install Kyverno's CustomResourceDefinitions";
-            diagnostics.push(Diagnostic::warning("no-policy-kinds", message));
-        }
-        diagnostics
+        let causes = failures.chain(unseen);
+        causes.map(|cause| {
+            Diagnostic::error("policies-unknown", format!("{cause}; nothing is written meanwhile"))
+        })
     }
 }
 
@@ -195,7 +189,7 @@ impl Watched {
 
     /// Discovery's word alone drops no policy: the kind must have none, or its own endpoint must be gone.
     fn is_gone(&self) -> bool {
-        let is_empty = self.known.is_empty() && self.unlisted.is_none();
+        let is_empty = self.known.is_empty() && self.unlisted.as_ref().is_none_or(HashMap::is_empty);
         is_empty || self.failure.as_ref().is_some_and(Error::is_not_found)
     }
 
