@@ -58,10 +58,13 @@ fn certificate(certificate: &X509Certificate<'_>) -> Result<Value, Error> {
         "MaxPathLenZero": false,
         "PermittedDNSDomainsCritical": false,
     }));
+    for field in ["InhibitAnyPolicy", "InhibitPolicyMapping", "RequireExplicitPolicy"] {
+        fields.extend(object(skipped_certificates(field, None)));
+    }
     let absent = "UnhandledCriticalExtensions ExtKeyUsage UnknownExtKeyUsage SubjectKeyId AuthorityKeyId \
         OCSPServer IssuingCertificateURL PermittedDNSDomains ExcludedDNSDomains PermittedIPRanges \
         ExcludedIPRanges PermittedEmailAddresses ExcludedEmailAddresses PermittedURIDomains \
-        ExcludedURIDomains CRLDistributionPoints PolicyIdentifiers Policies";
+        ExcludedURIDomains CRLDistributionPoints PolicyIdentifiers Policies PolicyMappings";
     fields.extend(absent.split(' ').map(|field| (field.to_owned(), Value::Null)));
     fields.extend(holder(certificate.subject(), certificate.public_key(), certificate.extensions())?);
     fields.extend(certificate.extensions().iter().flat_map(|extension| object(extension_fields(extension))));
@@ -167,6 +170,18 @@ fn extension_fields(extension: &X509Extension<'_>) -> Value {
             "PolicyIdentifiers": list(policies.iter().map(|policy| oid(&policy.policy_id))),
             "Policies": list(policies.iter().map(|policy| policy.policy_id.to_id_string())),
         }),
+        ParsedExtension::InhibitAnyPolicy(limit) => {
+            skipped_certificates("InhibitAnyPolicy", Some(limit.skip_certs))
+        }
+        ParsedExtension::PolicyConstraints(limits) => {
+            let mut fields =
+                object(skipped_certificates("InhibitPolicyMapping", limits.inhibit_policy_mapping));
+            fields.extend(object(skipped_certificates(
+                "RequireExplicitPolicy",
+                limits.require_explicit_policy,
+            )));
+            fields.into()
+        }
         ParsedExtension::NameConstraints(constraints) => {
             let mut fields = json!({"PermittedDNSDomainsCritical": extension.critical});
             let sides = [
@@ -183,6 +198,11 @@ fn extension_fields(extension: &X509Extension<'_>) -> Value {
         }
         _ => Value::Null,
     }
+}
+
+/// Go tells a count of zero from none by a second field.
+fn skipped_certificates(field: &str, count: Option<u32>) -> Value {
+    json!({field: count.unwrap_or(0), format!("{field}Zero"): count == Some(0)})
 }
 
 fn name(name: &X509Name<'_>) -> Value {
