@@ -8,6 +8,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::pb;
 use super::workers::Workers;
 use crate::catalog::Catalog;
+use crate::cluster::generate::{self, Generator};
 use crate::cluster::{Catalogs, Cluster};
 use crate::compile::Compiler;
 
@@ -21,6 +22,8 @@ pub struct Service {
     /// None when no cluster is configured.
     pub cluster: Option<Cluster>,
     pub compiler: Arc<Compiler>,
+    /// None when no cluster is configured.
+    pub generator: Option<Generator>,
     pub allow_writes: bool,
     /// Where UpdateRequests are stored.
     pub namespace: Arc<str>,
@@ -43,13 +46,25 @@ pub struct Settings {
 impl Service {
     /// Starts following the cluster's discovery, on the current runtime.
     pub fn new(cluster: Option<Cluster>, settings: Settings) -> Self {
+        let catalogs = cluster.clone().map_or_else(Catalogs::embedded, Catalogs::watching);
+        let (namespace, allowed_hosts) = (Arc::from(settings.namespace), Arc::from(settings.allowed_hosts));
+        let generator = cluster.clone().map(|cluster| {
+            Generator::new(generate::Settings {
+                cluster,
+                catalogs: catalogs.clone(),
+                namespace: Arc::clone(&namespace),
+                allowed_hosts: Arc::clone(&allowed_hosts),
+                reports: settings.reports,
+            })
+        });
         Self {
-            catalogs: cluster.clone().map_or_else(Catalogs::embedded, Catalogs::watching),
+            catalogs,
             cluster,
+            generator,
             compiler: Arc::new(Compiler::new(settings.cache_bytes)),
             allow_writes: settings.allow_writes,
-            namespace: settings.namespace.into(),
-            allowed_hosts: settings.allowed_hosts.into(),
+            namespace,
+            allowed_hosts,
             reports: settings.reports,
             workers: Workers::for_this_machine(),
         }
