@@ -2,9 +2,10 @@
 
 use super::budget::Budget;
 use super::error::{Error, ErrorKind, Result};
+use super::gaps::Use;
 use super::library;
 use super::scope::{Scope, VARIABLES, is_authorizer};
-use super::syntax::{Access, Item, Macro, MacroKind, Node};
+use super::syntax::{Access, Item, Literal, Macro, MacroKind, Node};
 use super::value::{Entries, Key, NONE, Value};
 
 /// Of nodes, through all the variables that are being evaluated at once.
@@ -15,7 +16,13 @@ pub struct Frame<'s, 'a> {
     scope: &'s Scope<'a>,
     budget: &'s Budget,
     visible: usize,
-    locals: Vec<Value<'a>>,
+    locals: Vec<Local<'s, 'a>>,
+}
+
+enum Local<'s, 'a> {
+    Known(Result<Value<'a>>),
+    /// What `cel.bind` binds is evaluated on first use: it may fail, or generate objects.
+    Pending(&'s Node),
 }
 
 pub fn truth(value: &Value) -> Result<bool> {
@@ -41,61 +48,33 @@ pub fn decide(decisive: bool, terms: impl Iterator<Item = Result<bool>>) -> Resu
     undecided.map_or(Ok(!decisive), Err)
 }
 
-/// `a.b`, `a.?b`, `has(a.b)`, `a['b']` or `a[?'b']`, taken apart.
-fn selection(node: &Node) -> Option<(&Node, &str, Access)> {
-    match node {
-        Node::Field(operand, field, access) => Some((operand, field, *access)),
-        Node::Call(function, arguments) => match (function.name, arguments.as_slice()) {
-            ("_[_]", [operand, key]) => Some((operand, key.as_string()?, Access::Required)),
-            ("_[?_]", [operand, key]) => Some((operand, key.as_string()?, Access::Optional)),
-            _ => None,
-        },
-        _ => None,
-    }
-}
-
-/// The variable and the fields that a node spells, if that is all it does.
-fn path(mut node: &Node) -> Option<Vec<&str>> {
-    let mut parts = Vec::new();
-    while let Some((operand, field, _)) = selection(node) {
-        parts.push(field);
-        node = operand;
-    }
-    let Node::Variable(name) = node else { return None };
-    parts.push(name);
-    parts.reverse();
-    Some(parts)
-}
-
 impl<'s, 'a> Frame<'s, 'a> {
     pub fn new(scope: &'s Scope<'a>, visible: usize) -> Self {
         Self { scope, budget: &scope.context.budget, visible, locals: Vec::new() }
     }
 
-    pub fn eval(&mut self, node: &Node) -> Result<Value<'a>> {
-        if !self.scope.unknown.is_empty()
-            && let Some(path) = path(node)
-        {
-            // A value is unknown if it lies in an unknown one, or holds one.
-            let overlaps = |unknown: &&&str| unknown.split('.').zip(&path).all(|(a, b)| a == *b);
-            if let Some(unknown) = self.scope.unknown.iter().find(overlaps) {
-                return Err(Error::unknown(unknown));
-            }
-        }
+    pub fn eval(&mut self, node: &'s Node) -> Result<Value<'a>> {
+        let usage =
+            if matches!(node, Node::Field(.., Access::Presence)) { Use::Presence } else { Use::Whole };
+        self.eval_for(usage, node)
+    }
+
+    fn eval_for(&mut self, usage: Use, node: &'s Node) -> Result<Value<'a>> {
+        self.scope.gaps.admit(node, usage, &self.scope.bound)?;
         self.operand(node)
     }
 
     /// Evaluates a node even if parts of its value are unknown.
-    fn operand(&mut self, node: &Node) -> Result<Value<'a>> {
+    fn operand(&mut self, node: &'s Node) -> Result<Value<'a>> {
         self.budget.step(1)?;
         let depth = self.scope.depth.get();
         if depth == MAX_NESTING {
             return Err(Error::limit(format!(
-                "variables nest deeper than the limit of {MAX_NESTING} levels"
+                "evaluation nests deeper than the limit of {MAX_NESTING} levels"
             )));
         }
         self.scope.depth.set(depth + 1);
-        let value = match selection(node) {
+        let value = match node.as_selection() {
             Some((operand, field, access)) => self.field(operand, field, access),
             None => self.other(node),
         };
@@ -103,11 +82,11 @@ impl<'s, 'a> Frame<'s, 'a> {
         value
     }
 
-    fn other(&mut self, node: &Node) -> Result<Value<'a>> {
+    fn other(&mut self, node: &'s Node) -> Result<Value<'a>> {
         match node {
             Node::Literal(literal) => Ok(literal.into()),
             Node::Variable(name) => self.variable(name),
-            Node::Local(position) => Ok(self.locals[*position].clone()),
+            Node::Local(position) => self.local(*position),
             Node::Field(operand, field, access) => self.field(operand, field, *access),
             Node::List(items) => {
                 self.budget.try_list(items.iter().filter_map(|item| self.item(item).transpose()))
@@ -119,6 +98,14 @@ impl<'s, 'a> Frame<'s, 'a> {
                 self.test(&parts[0]).and_then(|holds| self.eval(&parts[if holds { 1 } else { 2 }]))
             }
             Node::Call(function, arguments) => match (function.name, arguments.as_slice()) {
+                (
+                    "_==_" | "_!=_",
+                    [value, Node::Literal(Literal::Null)] | [Node::Literal(Literal::Null), value],
+                ) => {
+                    let is_null =
+                        self.eval_for(Use::Presence, value).map(|value| matches!(value, Value::Null));
+                    is_null.map(|is_null| Value::Bool(is_null == (function.name == "_==_")))
+                }
                 (".or" | ".orValue", [first, fallback]) => {
                     self.fall_back(first, fallback, function.name == ".orValue")
                 }
@@ -130,11 +117,11 @@ impl<'s, 'a> Frame<'s, 'a> {
         }
     }
 
-    fn test(&mut self, node: &Node) -> Result<bool> {
+    fn test(&mut self, node: &'s Node) -> Result<bool> {
         truth(&self.eval(node)?)
     }
 
-    fn arguments(&mut self, nodes: &[Node]) -> Result<Vec<Value<'a>>> {
+    fn arguments(&mut self, nodes: &'s [Node]) -> Result<Vec<Value<'a>>> {
         let mut values = Vec::with_capacity(nodes.len());
         for node in nodes {
             values.push(self.eval(node)?);
@@ -142,13 +129,25 @@ impl<'s, 'a> Frame<'s, 'a> {
         Ok(values)
     }
 
-    fn fall_back(&mut self, first: &Node, fallback: &Node, unwrap: bool) -> Result<Value<'a>> {
+    fn fall_back(&mut self, first: &'s Node, fallback: &'s Node, unwrap: bool) -> Result<Value<'a>> {
         match self.eval(first)? {
             Value::Optional(None) => self.eval(fallback),
             Value::Optional(Some(inner)) if unwrap => Ok(inner.content.clone()),
             // Kyverno and the API server both hand back a plain value as it is.
             value => Ok(value),
         }
+    }
+
+    fn local(&mut self, position: usize) -> Result<Value<'a>> {
+        let node = match &self.locals[position] {
+            Local::Known(value) => return value.clone(),
+            Local::Pending(node) => *node,
+        };
+        let mut inner = self.locals.split_off(position);
+        let value = self.eval(node);
+        inner[0] = Local::Known(value.clone());
+        self.locals.append(&mut inner);
+        value
     }
 
     fn variable(&mut self, name: &str) -> Result<Value<'a>> {
@@ -183,7 +182,7 @@ impl<'s, 'a> Frame<'s, 'a> {
         value.clone().map(Some)
     }
 
-    fn field(&mut self, operand: &Node, field: &str, mut access: Access) -> Result<Value<'a>> {
+    fn field(&mut self, operand: &'s Node, field: &str, mut access: Access) -> Result<Value<'a>> {
         let found = match operand {
             Node::Variable(name) if name == VARIABLES && self.scope.definitions.is_some() => {
                 self.definition(field)?
@@ -214,12 +213,12 @@ impl<'s, 'a> Frame<'s, 'a> {
         }
     }
 
-    fn item(&mut self, item: &Item) -> Result<Option<Value<'a>>> {
+    fn item(&mut self, item: &'s Item) -> Result<Option<Value<'a>>> {
         let value = self.eval(&item.value)?;
         if item.optional { unwrap(&value) } else { Ok(Some(value)) }
     }
 
-    fn map(&mut self, written: &[(Node, Item)]) -> Result<Value<'a>> {
+    fn map(&mut self, written: &'s [(Node, Item)]) -> Result<Value<'a>> {
         let mut entries = Entries::new();
         for (key, item) in written {
             let key = self.eval(key)?;
@@ -235,16 +234,20 @@ impl<'s, 'a> Frame<'s, 'a> {
         self.budget.map(entries)
     }
 
-    fn expansion(&mut self, call: &Macro) -> Result<Value<'a>> {
+    fn expansion(&mut self, call: &'s Macro) -> Result<Value<'a>> {
+        if call.kind == MacroKind::Bind {
+            return self.with(Local::Pending(&call.target), &call.body);
+        }
         let target = self.eval(&call.target)?;
         match (call.kind, &target) {
-            (MacroKind::Bind, _) => self.with(target, &call.body),
             (MacroKind::OptMap | MacroKind::OptFlatMap, _) => match unwrap(&target)? {
                 None => Ok(NONE),
-                Some(value) if call.kind == MacroKind::OptFlatMap => self.with(value, &call.body),
-                Some(value) => {
-                    self.with(value, &call.body).and_then(|mapped| self.budget.optional(Some(mapped)))
+                Some(value) if call.kind == MacroKind::OptFlatMap => {
+                    self.with(Local::Known(Ok(value)), &call.body)
                 }
+                Some(value) => self
+                    .with(Local::Known(Ok(value)), &call.body)
+                    .and_then(|mapped| self.budget.optional(Some(mapped))),
             },
             (_, Value::List(list)) => self.fold(
                 call,
@@ -260,7 +263,7 @@ impl<'s, 'a> Frame<'s, 'a> {
         }
     }
 
-    fn with(&mut self, local: Value<'a>, body: &Node) -> Result<Value<'a>> {
+    fn with(&mut self, local: Local<'s, 'a>, body: &'s Node) -> Result<Value<'a>> {
         self.locals.push(local);
         let value = self.eval(body);
         self.locals.pop();
@@ -268,11 +271,11 @@ impl<'s, 'a> Frame<'s, 'a> {
     }
 
     /// The macro's first variable and its body for one element, unless the filter drops it.
-    fn round(&mut self, call: &Macro, (key, value): Pair<'a>, by_key: bool) -> Result<Option<Pair<'a>>> {
+    fn round(&mut self, call: &'s Macro, (key, value): Pair<'a>, by_key: bool) -> Result<Option<Pair<'a>>> {
         let outer = self.locals.len();
         let first = if call.two_variables || by_key { key } else { value.clone() };
-        self.locals.push(first.clone());
-        self.locals.extend(call.two_variables.then_some(value));
+        self.locals.push(Local::Known(Ok(first.clone())));
+        self.locals.extend(call.two_variables.then_some(Local::Known(Ok(value))));
         let body = match call.filter.as_ref().map_or(Ok(true), |filter| self.test(filter)) {
             Ok(true) => self.eval(&call.body).map(Some),
             dropped => dropped.map(|_| None),
@@ -283,7 +286,7 @@ impl<'s, 'a> Frame<'s, 'a> {
 
     fn fold(
         &mut self,
-        call: &Macro,
+        call: &'s Macro,
         elements: &mut dyn Iterator<Item = Pair<'a>>,
         by_key: bool,
     ) -> Result<Value<'a>> {

@@ -13,6 +13,7 @@ mod compare;
 pub mod condition;
 mod error;
 mod eval;
+mod gaps;
 mod host;
 mod library;
 pub mod rewrite;

@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 use super::Program;
 use super::error::{Error, ErrorKind, Result};
 use super::eval::{self, Frame};
+use super::gaps::Gaps;
 use super::host::{Host, NoHost};
 use super::library::Context;
 use super::value::Value;
@@ -22,7 +23,7 @@ pub(super) const VARIABLES: &str = "variables";
 pub struct Scope<'a> {
     pub(super) context: Context<'a>,
     pub(super) bound: BTreeMap<&'a str, &'a Json>,
-    pub(super) unknown: Vec<&'a str>,
+    pub(super) gaps: Gaps<'a>,
     pub(super) definitions: Option<&'a [(String, Arc<Program>)]>,
     /// The value of each definition, once something has asked for it.
     pub(super) computed: Vec<OnceCell<Result<Value<'a>>>>,
@@ -34,7 +35,7 @@ impl<'a> Scope<'a> {
         Self {
             context: Context::new(world, &NoHost),
             bound: BTreeMap::new(),
-            unknown: Vec::new(),
+            gaps: Gaps::default(),
             definitions: None,
             computed: Vec::new(),
             depth: Cell::new(0),
@@ -50,7 +51,14 @@ impl<'a> Scope<'a> {
     /// Marks a variable, or a dotted path into one, as unknown. `authorizer` always is.
     #[must_use]
     pub fn with_unknown(mut self, path: &'a str) -> Self {
-        self.unknown.push(path);
+        self.gaps.unknown.push(path);
+        self
+    }
+
+    /// Marks the map at a dotted path as one that may have more keys than it shows.
+    #[must_use]
+    pub fn with_partial(mut self, path: &'a str) -> Self {
+        self.gaps.partial.push(path);
         self
     }
 
@@ -96,7 +104,7 @@ impl<'a> Scope<'a> {
 
     fn declares(&self, name: &str) -> bool {
         self.bound.contains_key(name)
-            || self.unknown.iter().any(|path| path.split('.').next() == Some(name))
+            || self.gaps.unknown.iter().any(|path| path.split('.').next() == Some(name))
             || (name == VARIABLES && self.definitions.is_some())
             || is_authorizer(name)
     }

@@ -122,6 +122,19 @@ impl Node {
         }
     }
 
+    /// `a.b`, `a.?b`, `has(a.b)`, `a['b']` or `a[?'b']`, taken apart.
+    pub fn as_selection(&self) -> Option<(&Node, &str, Access)> {
+        match self {
+            Self::Field(operand, field, access) => Some((operand, field, *access)),
+            Self::Call(function, arguments) => match (function.name, arguments.as_slice()) {
+                ("_[_]", [operand, key]) => Some((operand, key.as_string()?, Access::Required)),
+                ("_[?_]", [operand, key]) => Some((operand, key.as_string()?, Access::Optional)),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     pub fn as_string(&self) -> Option<&str> {
         match self {
             Self::Literal(Literal::String(text)) => Some(text),

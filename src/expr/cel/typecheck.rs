@@ -154,8 +154,11 @@ impl Checker {
     fn call(&mut self, function: &Function, arguments: &[Node]) -> Result<Type> {
         let since = function.overloads.iter().filter_map(|overload| overload.since).min();
         self.require(since, &format!("{}()", function.label()))?;
-        if function.name == ".format" && self.proves() {
-            return self.format(arguments);
+        if function.name == ".format" {
+            let clauses = format_clauses(arguments)?;
+            if self.proves() {
+                return self.format(clauses);
+            }
         }
         let types = arguments.iter().map(|argument| self.infer(argument)).collect::<Result<Vec<_>>>()?;
         if function.name == ".orValue" && types.len() == 2 && !self.proves() {
@@ -196,16 +199,9 @@ impl Checker {
     }
 
     /// The API server checks a literal format against its arguments, which may be of mixed types.
-    fn format(&mut self, arguments: &[Node]) -> Result<Type> {
-        let [Node::Literal(Literal::String(format)), Node::List(items)] = arguments else {
-            return self.unsure("format() without a literal format and list");
-        };
-        let format = format.replace("%%", "");
-        let clauses: Vec<_> = format.split('%').skip(1).map(|clause| clause.chars().next()).collect();
-        if clauses.len() != items.len() {
-            return Err(Error::invalid("format() needs one argument for each clause"));
-        }
-        for (clause, item) in clauses.into_iter().zip(items) {
+    fn format(&mut self, clauses: Option<Clauses>) -> Result<Type> {
+        let Some(clauses) = clauses else { return self.unsure("format() without a literal format and list") };
+        for (clause, item) in clauses {
             match (clause, self.infer(&item.value)?) {
                 (Some('s' | 'd'), Type::Dyn | Type::Named("int"))
                 | (Some('s'), Type::Named("string" | "bool"))
@@ -271,6 +267,20 @@ impl Checker {
         self.locals.truncate(outer);
         result
     }
+}
+
+/// The character after each `%` of a format, with its argument.
+type Clauses<'n> = Vec<(Option<char>, &'n Item)>;
+
+/// `None` unless both the format and its list are literals.
+fn format_clauses(arguments: &[Node]) -> Result<Option<Clauses<'_>>> {
+    let [Node::Literal(Literal::String(format)), Node::List(items)] = arguments else { return Ok(None) };
+    let clauses: Vec<_> =
+        format.replace("%%", "").split('%').skip(1).map(|clause| clause.chars().next()).collect();
+    if clauses.len() != items.len() {
+        return Err(Error::invalid("format() needs one argument for each clause"));
+    }
+    Ok(Some(clauses.into_iter().zip(items).collect()))
 }
 
 fn of_literal(literal: &Literal) -> Type {

@@ -1,7 +1,8 @@
 //! Conversions between types, and how values read as text.
 
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use base64::prelude::BASE64_STANDARD;
 
 use super::{Answer, Context, OrFail, time};
 use crate::expr::cel::error::{Error, Result};
@@ -63,8 +64,10 @@ pub fn call<'a>(context: &Context, name: &str, arguments: &[Value<'a>]) -> Answe
 
 /// As Go reads it: line breaks are skipped, and the padding may be left out.
 fn decode_base64(text: &str) -> Option<Vec<u8>> {
-    let text = text.replace(['\r', '\n'], "");
-    BASE64_STANDARD.decode(&text).or_else(|_| BASE64_STANDARD_NO_PAD.decode(&text)).ok()
+    let lenient = GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true);
+    GeneralPurpose::new(&base64::alphabet::STANDARD, lenient).decode(text.replace(['\r', '\n'], "")).ok()
 }
 
 /// What `string()` gives, for the types that it takes.

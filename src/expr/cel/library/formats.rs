@@ -69,10 +69,11 @@ fn faults(context: &Context, format: &str, text: &str) -> Result<Vec<String>> {
         "byte" => unless(!text.is_empty() && BASE64_STANDARD.decode(text).is_ok(), "invalid base64"),
         "date" => unless(Time::parse("2006-01-02", text).is_some(), "invalid date"),
         "datetime" => unless(Time::rfc3339(&text.to_ascii_uppercase()).is_some(), "invalid datetime"),
-        // A prefix may end in a dash, since a suffix will follow.
+        // A prefix may end in a dash. Kubernetes then disregards the character before it, too.
         prefix => {
+            let stem = text.strip_suffix('-').filter(|stem| !stem.is_empty());
             let completed =
-                text.strip_suffix('-').filter(|stem| !stem.is_empty()).map(|stem| format!("{stem}a"));
+                stem.map(|stem| format!("{}a", &stem[..stem.floor_char_boundary(stem.len() - 1)]));
             faults(context, prefix.trim_end_matches("Prefix"), completed.as_deref().unwrap_or(text))
         }
     }

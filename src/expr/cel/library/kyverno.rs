@@ -8,7 +8,7 @@ use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use sha2::Digest;
 
-use super::{Answer, Context, OrFail};
+use super::{Answer, Context, OrFail, STEPS_PER_PATTERN_BYTE};
 use crate::expr::cel::budget::{Budget, MAX_BYTES};
 use crate::expr::cel::error::{Error, Result};
 use crate::expr::cel::value::Value::{self, Bool, Bytes, List, Map, Str};
@@ -33,11 +33,19 @@ impl Image {
     pub fn parse(text: &str) -> Option<Self> {
         const DOCKER_HUB: &str = "index.docker.io";
         let image::Reference { registry, path, tag, digest } = image::Reference::parse(text)?;
-        let registry = registry.filter(|registry| *registry != "docker.io").unwrap_or(DOCKER_HUB);
+        // Here only a dot or a port makes a registry: `localhost/app` is on Docker Hub.
+        let (registry, path) = match registry {
+            Some(owner) if !owner.contains(['.', ':']) => (DOCKER_HUB, format!("{owner}/{path}")),
+            None | Some("docker.io") => (DOCKER_HUB, path.to_owned()),
+            Some(registry) => (registry, path.to_owned()),
+        };
+        if path.len() < 2 || path.contains(char::is_uppercase) {
+            return None;
+        }
         let is_official = registry == DOCKER_HUB && !path.contains('/');
         Some(Self {
             registry: registry.to_owned(),
-            repository: if is_official { format!("library/{path}") } else { path.to_owned() },
+            repository: if is_official { format!("library/{path}") } else { path },
             tag: if digest.is_some() { "" } else { tag.unwrap_or("latest") }.to_owned(),
             digest: digest.unwrap_or_default().to_owned(),
         })
@@ -50,8 +58,9 @@ pub fn call<'a>(context: &Context, name: &str, arguments: &[Value<'a>]) -> Answe
     let parsing =
         |text: &str| budget.step(STEPS_TO_START + text.len() / 4).and(budget.allocate(8 * text.len()));
     let random = |pattern: &str| {
-        let text = parsing(pattern).and_then(|()| Ok(random::generate(pattern, context.world)?))?;
-        budget.step(text.len()).and_then(|()| budget.string(text))
+        budget.step(STEPS_TO_START + STEPS_PER_PATTERN_BYTE * pattern.len())?;
+        let (text, steps) = random::generate_counting(pattern, context.world)?;
+        budget.step(steps).and_then(|()| budget.string(text))
     };
     Ok(Some(match (name, arguments) {
         ("json.unmarshal", [Str(text)]) => {

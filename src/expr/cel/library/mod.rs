@@ -18,11 +18,10 @@ mod time;
 mod url;
 mod versions;
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 pub use convert::json_text;
-use foldhash::HashMap;
+
 pub use kyverno::Image;
 pub use lists::sort_by_key;
 use regex::Regex;
@@ -36,31 +35,36 @@ use super::signatures::Function;
 use super::value::Value;
 use crate::expr::{World, re2};
 
-/// Compiling a pattern takes about as long as this many steps.
-const STEPS_PER_PATTERN: usize = 5000;
+/// What it takes to read a regular expression, and then to compile it.
+const STEPS_PER_PATTERN_BYTE: usize = 20;
+const PROGRAM_BYTES_PER_STEP: usize = 8;
 
 pub struct Context<'a> {
     pub budget: Budget,
     pub host: &'a dyn Host,
     world: &'a dyn World,
-    patterns: RefCell<HashMap<String, Arc<Regex>>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(world: &'a dyn World, host: &'a dyn Host) -> Self {
-        Self { budget: Budget::default(), host, world, patterns: RefCell::default() }
+        Self { budget: Budget::default(), host, world }
     }
 
     /// The compiled pattern, paid for together with one search of `text`.
     fn regex(&self, pattern: &str, text: &str) -> Result<Arc<Regex>> {
         self.budget.scan(text.len().saturating_mul(1 + pattern.len() / 8))?;
-        if let Some(regex) = self.patterns.borrow().get(pattern) {
-            return Ok(regex.clone());
-        }
-        self.budget.step(STEPS_PER_PATTERN + pattern.len())?;
-        let regex = re2::compile(pattern)?;
-        self.patterns.borrow_mut().insert(pattern.to_owned(), regex.clone());
-        Ok(regex)
+        let mut steps = 0;
+        let regex = re2::compile_paying(pattern, |bytes| {
+            steps = bytes / PROGRAM_BYTES_PER_STEP;
+            Ok(())
+        });
+        // A pattern that is refused is not cached, and so is read again each time.
+        self.budget.step(if regex.is_ok() {
+            steps
+        } else {
+            STEPS_PER_PATTERN_BYTE * (pattern.len() + 10)
+        })?;
+        Ok(regex?)
     }
 }
 

@@ -69,6 +69,7 @@ pub fn arithmetic<'a>(operator: &str, left: &Value, right: &Value) -> Answer<'a>
         exact.and_then(|exact| exact.try_into().ok()).or_fail("overflow")
     }
     Ok(Some(match (operator, left, right) {
+        ("_%_", Int(i64::MIN), Int(-1)) => return Err(Error::failed("overflow")),
         (_, Int(a), Int(b)) => Int(whole(operator, *a, *b)?),
         (_, Uint(a), Uint(b)) => Uint(whole(operator, *a, *b)?),
         ("_+_" | "_-_", Duration(a), Duration(b)) => Duration(whole(operator, *a, *b)?),

@@ -11,7 +11,12 @@ pub fn call<'a>(context: &Context, name: &str, arguments: &[Value<'a>]) -> Answe
     let budget = &context.budget;
     let [Str(text), Str(pattern), rest @ ..] = arguments else { return Ok(None) };
     let regex = || context.regex(pattern, text);
-    let find_all = |count| budget.strings(regex()?.find_iter(text).take(count).map(|found| found.as_str()));
+    let find_all = |count| {
+        let regex = regex()?;
+        budget.try_list(
+            matches(&regex, text, budget).take(count).map(|found| budget.string(found?.get_match().as_str())),
+        )
+    };
     Ok(Some(match (name, rest) {
         ("matches" | ".matches", []) => Bool(regex()?.is_match(text)),
         (".find", []) => budget.string(regex()?.find(text).map_or("", |found| found.as_str()))?,
@@ -25,11 +30,19 @@ pub fn call<'a>(context: &Context, name: &str, arguments: &[Value<'a>]) -> Answe
         }
         ("regex.extractAll", []) => {
             let regex = regex()?;
-            budget
-                .strings(with_one_group(&regex)?.captures_iter(text).filter_map(|found| extracted(&found)))?
+            let found = matches(with_one_group(&regex)?, text, budget);
+            let parts = found.filter_map(|found| found.map(|found| extracted(&found)).transpose());
+            budget.try_list(parts.map(|part| budget.string(part?)))?
         }
         _ => return Ok(None),
     }))
+}
+
+/// Each search may read all the rest of the text, so each pays for a part of that.
+fn matches<'t>(regex: &Regex, text: &'t str, budget: &Budget) -> impl Iterator<Item = Result<Captures<'t>>> {
+    regex
+        .captures_iter(text)
+        .map(|found| budget.scan((text.len() - found.get_match().end()) / 4).map(|()| found))
 }
 
 fn with_one_group(regex: &Regex) -> Result<&Regex> {
@@ -51,7 +64,8 @@ fn replace(
     budget: &Budget,
 ) -> Result<Value<'static>> {
     let (mut result, mut copied) = (String::new(), 0);
-    for found in regex.captures_iter(text).take(count) {
+    for found in matches(regex, text, budget).take(count) {
+        let found = found?;
         let whole = found.get_match();
         budget.append(&mut result, &text[copied..whole.start()])?;
         copied = whole.end();

@@ -114,14 +114,11 @@ fn grouped(number: f64, precision: usize) -> String {
     text
 }
 
-/// `1.052033×10⁰³`, with narrow spaces around the cross.
+/// `1.052033×10⁰³`.
 fn scientific(number: f64) -> String {
     const SUPERSCRIPTS: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
     let text = with_full_exponent(&format!("{number:.6e}"));
     let Some((digits, exponent)) = text.split_once('e') else { return grouped(number, 0) };
     let raised = |character: char| character.to_digit(10).map_or('⁻', |digit| SUPERSCRIPTS[digit as usize]);
-    format!(
-        "{digits}\u{202f}×\u{202f}10{}",
-        exponent.trim_start_matches('+').chars().map(raised).collect::<String>()
-    )
+    format!("{digits}×10{}", exponent.trim_start_matches('+').chars().map(raised).collect::<String>())
 }

@@ -52,8 +52,15 @@ impl Url {
         let found = GRAMMAR.captures(text).filter(|_| !text.contains(|c: char| c.is_ascii_control()))?;
         let part = |name| found.name(name).map_or("", |part| part.as_str()).to_owned();
         let has_scheme = found.name("scheme").is_some();
-        // What follows `scheme://` is a host, and never the start of a path.
-        let has_bad_host = has_scheme && found.name("host").is_none() && part("path").starts_with("//");
+        let has_bad_host = match found.name("host") {
+            // What follows `scheme://` is a host, and never the start of a path.
+            None => has_scheme && part("path").starts_with("//"),
+            // A last colon starts a port, and a fragment cannot follow a host.
+            Some(host) => {
+                (part("name").contains(':') && found.name("port").is_none())
+                    || text[host.end()..].starts_with('#')
+            }
+        };
         ((has_scheme || text.starts_with('/') || text == "*") && !has_bad_host).then(|| Self {
             text: text.to_owned(),
             scheme: part("scheme").to_ascii_lowercase(),
@@ -89,8 +96,12 @@ pub fn call<'a>(context: &Context, name: &str, arguments: &[Value<'a>]) -> Answe
         (".getEscapedPath", [Value::Url(url)]) => budget.string(url.escaped_path())?,
         (".getQuery", [Value::Url(url)]) => {
             let mut parameters = BTreeMap::<_, Vec<_>>::new();
-            // Go skips a parameter with a semicolon in it.
-            let pairs = url.query.split('&').filter(|pair| !pair.contains(';'));
+            // Go skips a parameter with a semicolon or a broken escape in it.
+            let is_escape = |rest: &str| rest.get(..2).is_some_and(|digits| hex::decode(digits).is_ok());
+            let pairs = url
+                .query
+                .split('&')
+                .filter(|pair| !pair.contains(';') && pair.split('%').skip(1).all(is_escape));
             for (key, value) in pairs.flat_map(|pair| ::url::form_urlencoded::parse(pair.as_bytes())) {
                 parameters.entry(key).or_default().push(budget.string(value)?);
             }
