@@ -66,7 +66,7 @@ impl<'w> Conditions<'w> {
             scope = scope.with_unknown(path);
         }
         for path in gaps.partial.iter().chain(converted.iter().flat_map(|_| &["object", "oldObject"])) {
-            scope = scope.with_unknown(path);
+            scope = scope.with_partial(path);
         }
         let mut decision = Decision::Hold;
         for (name, program) in &self.0 {
