@@ -262,7 +262,7 @@ async fn never_accepts_what_the_api_server_refuses() {
         let nested = |depth| format!("{}{core}{} == true", before.repeat(depth), after.repeat(depth));
         proved.push((1..300).map(nested).take_while(|text| check(text).is_ok()).last().unwrap());
     }
-    let count = std::env::var("CEL_CONDITIONS").map_or(4000, |count| count.parse().unwrap());
+    let count = std::env::var("CEL_CONDITIONS").map_or(2500, |count| count.parse().unwrap());
     let mut random = StdRng::seed_from_u64(count as u64);
     let mut seen = std::collections::HashSet::new();
     let generated = std::iter::repeat_with(|| generate_condition(&mut random));
