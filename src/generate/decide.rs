@@ -186,7 +186,7 @@ impl Task {
             self.trigger.object.name.clone_from(&trigger.instance.object.name);
         }
         if !rule.covers_kind(&trigger, session.catalog) && trigger.admitted {
-            return Ok(Decision::Skip("the rule does not match this kind".into()));
+            return Ok(Decision::Skip(rule.explain_other_kind(&trigger, session.catalog)));
         }
         let operation = trigger.request.operation;
         let deleted = operation == Operation::Delete;

@@ -20,7 +20,7 @@ use super::reads::Reads;
 use super::session::{Session, check_name};
 use super::settle::{Claims, Settlement};
 use super::update_request::UpdateRequest;
-use crate::admission::Request;
+use crate::admission::{Event, Request, RequestError};
 use crate::catalog::Catalog;
 use crate::diagnostic::ObjectRef;
 use crate::expr::World;
@@ -45,6 +45,31 @@ pub enum Cause {
     Generated(Box<Generated>),
     /// An object that a rule may copy was created, edited or deleted. Its kind and metadata are enough.
     Source(Arc<Value>),
+}
+
+impl Cause {
+    /// An AdmissionReview, or its `request`. One written by hand may leave out what its object tells.
+    pub fn of_review(review: Value, catalog: &Catalog) -> Result<Self, RequestError> {
+        let request = Request::from_review(review)?;
+        if !request.subject().is_object() {
+            return Err(RequestError::Invalid(format!("the {} request has no object", request.operation)));
+        }
+        if !request.kind.kind.is_empty() && !request.resource.resource.is_empty() {
+            let mut request = request.with_equivalents(catalog);
+            let namespace = request.is_namespaced().then(|| Value::from(request.namespace.as_str()));
+            for object in [&mut request.object, &mut request.old_object] {
+                if let (Some(Value::Object(metadata)), Some(namespace)) =
+                    (object.get_mut("metadata"), &namespace)
+                {
+                    metadata.entry("namespace").or_insert_with(|| namespace.clone());
+                }
+            }
+            return Ok(Self::Admission(request.into()));
+        }
+        let Request { uid, dry_run, operation, object, old_object, subresource, user, .. } = request;
+        let event = Event { operation, object, old_object, subresource, user };
+        Ok(Self::Admission(Request { uid, dry_run, ..Request::from_event(event, catalog)? }.into()))
+    }
 }
 
 #[derive(Clone, Debug, Default)]

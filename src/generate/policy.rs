@@ -224,6 +224,23 @@ impl Rule {
         }
     }
 
+    /// Why the rule does not cover the trigger's kind: a kind that nearly is it, and that nobody serves,
+    /// is a slip.
+    pub(super) fn explain_other_kind(&self, trigger: &Trigger, catalog: &Catalog) -> String {
+        let kind = trigger.instance.object.kind.as_str();
+        let is_slip = |named: &&KindSelector| {
+            named.kind != kind
+                && nearest(&named.kind, [kind]).is_some()
+                && catalog.resolve_kind(named).is_empty()
+        };
+        let slip =
+            if let Body::Classic(rule) = &self.body { rule.matcher.kinds().find(is_slip) } else { None };
+        match slip {
+            Some(named) => format!("the rule matches the unknown kind {}; did you mean {kind}?", named.kind),
+            None => "the rule does not match this kind".into(),
+        }
+    }
+
     /// Whether the match, or the constraints, accept the trigger under one of `operations`.
     pub(super) fn selects(
         &self,

@@ -8,9 +8,11 @@ use serde_json::Value;
 
 use super::ownership::Generated;
 use super::plan::{group_of, meta};
+use super::policy::Policy;
 use super::reads::{Call, Kind, Page, Query, ReadError, Reads, Search};
 use crate::catalog::{Catalog, CrdError, crd};
 use crate::diagnostic::ObjectRef;
+use crate::policy::POLICY_KINDS;
 
 const PAGE_SIZE: usize = 500;
 
@@ -26,8 +28,8 @@ pub struct Snapshot {
 pub enum SnapshotError {
     #[error(transparent)]
     Crd(#[from] CrdError),
-    #[error("object {0} lacks its apiVersion, kind or metadata.name")]
-    Unnamed(usize),
+    #[error("an object lacks its apiVersion, kind or metadata.name: it has {:?}, {:?} and {:?}", .0.api_version, .0.kind, .0.name)]
+    Unnamed(ObjectRef),
 }
 
 /// What the API server orders a list by.
@@ -45,10 +47,10 @@ impl Snapshot {
         let crds: Vec<Value> = objects.iter().filter(is_crd).cloned().collect();
         let catalog = if crds.is_empty() { catalog } else { Arc::new(catalog.with_crds(&crds)?) };
         let mut kinds: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
-        for (index, mut object) in objects.into_iter().enumerate() {
+        for mut object in objects {
             let mut name = ObjectRef::of(&object);
             if name.api_version.is_empty() || name.kind.is_empty() || name.name.is_empty() {
-                return Err(SnapshotError::Unnamed(index));
+                return Err(SnapshotError::Unnamed(name));
             }
             let namespaced = catalog.by_kind(&name.api_version, &name.kind).map(|found| found.namespaced);
             if let Some(metadata) = object["metadata"].as_object_mut() {
@@ -76,6 +78,13 @@ impl Snapshot {
 
     pub fn catalog(&self) -> &Catalog {
         &self.catalog
+    }
+
+    /// The policies among the objects.
+    pub fn policies(&self) -> Vec<Arc<Policy>> {
+        let of_kinds =
+            POLICY_KINDS.iter().filter_map(|kind| self.objects.get(&(kind.kind.into(), kind.group.into())));
+        of_kinds.flat_map(BTreeMap::values).filter_map(|object| Policy::from_value(object)).collect()
     }
 
     fn of_kind(&self, api_version: &str, kind: &str) -> Option<&BTreeMap<String, Arc<Value>>> {
