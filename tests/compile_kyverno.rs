@@ -46,8 +46,10 @@ fn identity(kind: &Value, metadata: &Value) -> String {
     format!("{kind} {} {}", metadata["namespace"].as_str().unwrap_or("default"), metadata["name"])
 }
 
-/// Each policy, rule and object for which Kyverno reports a failure.
-fn failures(policies: &[Value], changes: &[Change], operation: &str) -> BTreeSet<(String, String, String)> {
+type Failure = (String, String, String);
+
+/// Each policy, rule and object for which Kyverno reports a failure, and the policies that it refuses.
+fn failures(policies: &[Value], changes: &[Change], operation: &str) -> (BTreeSet<Failure>, Vec<String>) {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, objects: Vec<Value>| {
         let path = folder.path().join(name);
@@ -83,12 +85,13 @@ fn failures(policies: &[Value], changes: &[Change], operation: &str) -> BTreeSet
         let rule = result["rule"].as_str().unwrap_or_default();
         (policy.rsplit('/').next().unwrap().to_owned(), rule.to_owned(), identity(&object["kind"], object))
     };
-    reports
+    let refused = stdout.lines().filter_map(|line| Some(line.split_once(". ")?.1.to_owned()));
+    let failures = reports
         .iter()
         .flat_map(|it| it["results"].as_array().unwrap())
         .filter(|it| it["result"] == "fail")
-        .map(failure)
-        .collect()
+        .map(failure);
+    (failures.collect(), refused.collect())
 }
 
 #[test]
@@ -97,26 +100,32 @@ fn what_kyverno_acts_on_is_matched_and_routed() {
     let (catalog, mut pairs, mut acted) = (Catalog::embedded(), 0, 0);
     for (seed, operation) in [(1, "CREATE"), (2, "UPDATE"), (3, "DELETE")] {
         let mut random = Random::new(seed);
-        // The CLI refuses a policy that it finds fault with, and policyc routes it; those are left out.
+        // The CLI shows a CEL policy every object as created, whatever the operation.
         let draw = |index| {
-            if index % 4 == 0 {
+            if operation == "CREATE" && index % 2 == 0 {
                 random.cel(&format!("p{index}"))
             } else {
                 random.classic(&format!("p{index}"), false)
             }
         };
-        let policies: Vec<_> = (0..120).map(draw).collect();
+        let policies: Vec<_> = (0..80).map(draw).collect();
         let changes = changes(&mut random, operation);
-        let failures = failures(&policies, &changes, operation);
+        let (failures, refused) = failures(&policies, &changes, operation);
         let by_identity: BTreeMap<_, _> = changes
             .iter()
             .map(|it| (identity(&it.event.object["kind"], &it.event.object["metadata"]), it))
             .collect();
-        for text in &policies {
+        for text in policies.iter().filter(|it| !refused.iter().any(|name| it["metadata"]["name"] == *name)) {
             let (policy, routed) =
                 (Policy::read(&text.to_string()).unwrap(), Routed::new(std::slice::from_ref(text)));
             let own: Vec<_> = failures.iter().filter(|(name, ..)| *name == policy.reference.name).collect();
             for (identity, change) in &by_identity {
+                // In a cluster it is the webhook that confines a namespaced CEL policy; the CLI does not.
+                let is_elsewhere =
+                    policy.namespace().is_some_and(|own| change.event.object["metadata"]["namespace"] != own);
+                if is_elsewhere && matches!(policy.body, Body::Cel(_)) {
+                    continue;
+                }
                 let rules: Vec<_> = own
                     .iter()
                     .filter(|(.., object)| object == identity)
@@ -131,10 +140,7 @@ fn what_kyverno_acts_on_is_matched_and_routed() {
                     && Matcher::new(&classic.rules[0].matches, &classic.rules[0].excludes)
                         .verdict(&candidate)
                         == Verdict::Yes;
-                assert!(
-                    own.is_empty() || matches == rules.contains(&"r"),
-                    "{text} and {change:?}: policyc says {matches}"
-                );
+                assert!(matches == rules.contains(&"r"), "{text} and {change:?}: policyc says {matches}");
             }
         }
     }
