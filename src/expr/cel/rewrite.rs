@@ -133,11 +133,11 @@ fn rewrite(expression: &str, template_path: &str, moves: fn(Option<&str>) -> boo
                     path_after(after, template_path, is_labels_or_annotations).map(|path| (token.end, path)),
                 );
             }
-            name if hidden.contains(&(name, None)) => {
-                // Classic rules may also spell it `request.object`.
-                if !is_member(1) || (previous(2) == "request" && !is_member(3)) {
-                    insertions.extend(path_after(after, template_path, moves).map(|path| (token.end, path)));
-                }
+            // Classic rules may also spell it `request.object`.
+            name if hidden.contains(&(name, None))
+                && (!is_member(1) || (previous(2) == "request" && !is_member(3))) =>
+            {
+                insertions.extend(path_after(after, template_path, moves).map(|path| (token.end, path)));
             }
             _ => {}
         }
