@@ -7,6 +7,7 @@ mod support;
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
+use policyc::admission::selector;
 use policyc::catalog::Catalog;
 use policyc::policy::matching::{Candidate, Matcher, Verdict};
 use policyc::policy::{Body, Policy};
@@ -94,6 +95,17 @@ fn failures(policies: &[Value], changes: &[Change], operation: &str) -> (BTreeSe
     (failures.collect(), refused.collect())
 }
 
+/// In a cluster, Kyverno's own webhook spares a CEL policy these requests. The CLI has no webhook: it
+/// applies a namespaced policy everywhere, and lets the empty old object of a CREATE pass a selector.
+fn is_kept_from_the_engine(policy: &Policy, change: &Change) -> bool {
+    let Body::Cel(cel) = &policy.body else { return false };
+    let metadata = &change.event.object["metadata"];
+    let passes_only_empty =
+        |wanted| selector::matches(wanted, &Value::Null) && !selector::matches(wanted, &metadata["labels"]);
+    policy.namespace().is_some_and(|own| metadata["namespace"] != own)
+        || cel.object_selector.as_ref().is_some_and(passes_only_empty)
+}
+
 #[test]
 #[ignore = "needs the kyverno CLI: run scripts/test-cluster"]
 fn what_kyverno_acts_on_is_matched_and_routed() {
@@ -120,10 +132,7 @@ fn what_kyverno_acts_on_is_matched_and_routed() {
                 (Policy::read(&text.to_string()).unwrap(), Routed::new(std::slice::from_ref(text)));
             let own: Vec<_> = failures.iter().filter(|(name, ..)| *name == policy.reference.name).collect();
             for (identity, change) in &by_identity {
-                // In a cluster it is the webhook that confines a namespaced CEL policy; the CLI does not.
-                let is_elsewhere =
-                    policy.namespace().is_some_and(|own| change.event.object["metadata"]["namespace"] != own);
-                if is_elsewhere && matches!(policy.body, Body::Cel(_)) {
+                if is_kept_from_the_engine(&policy, change) {
                     continue;
                 }
                 let rules: Vec<_> = own
