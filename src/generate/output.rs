@@ -53,6 +53,8 @@ pub struct Rendered {
     pub failures: Vec<Failure>,
     pub mirrors: Vec<Mirror>,
     pub properties: BTreeMap<String, String>,
+    /// Whether an object lost its labels because one was not a string.
+    pub mislabelled: bool,
     /// Of the outputs, as JSON.
     pub bytes: usize,
 }
@@ -85,7 +87,8 @@ impl Rendered {
         if !name.is_empty() || meta(&body, "generateName").is_empty() {
             check_name(&target)?;
         }
-        let object = placed(body, &target)?;
+        let mut object = placed(body, &target)?;
+        self.mislabelled |= drop_labels_unless_text(&mut object);
         let bytes = json_length(&object);
         self.bytes += bytes;
         let passed = if bytes > MAX_OBJECT_BYTES {
@@ -127,6 +130,18 @@ fn placed(body: Value, target: &ObjectRef) -> Result<Value, Failure> {
     object.insert("kind".into(), target.kind.as_str().into());
     object.insert("metadata".into(), metadata.into());
     Ok(object.into())
+}
+
+/// Kyverno takes labels of which one is a number, say, for none at all, and policies in use rely on the
+/// object being made all the same. Null is an empty value.
+fn drop_labels_unless_text(object: &mut Value) -> bool {
+    let Some(Value::Object(labels)) = object["metadata"].get_mut("labels") else { return false };
+    labels.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+    let mislabelled = !labels.values().all(Value::is_string);
+    if mislabelled {
+        labels.clear();
+    }
+    mislabelled
 }
 
 fn into_map(value: Value, what: &str) -> Result<Map<String, Value>, Failure> {

@@ -148,6 +148,12 @@ impl Settlement<'_> {
         let Wanted { trigger, mut objects, rendered, may_add, conclusive } = wanted;
         self.task.trigger.clone_from(&trigger.instance);
         self.step.result.properties = rendered.properties;
+        if rendered.mislabelled {
+            let message = "a label's value is not a string, so the object gets none of the policy's labels; \
+                           convert the value, as with to_string()";
+            let warning = Diagnostic::warning("label-not-a-string", message);
+            self.step.diagnostics.push(warning.about(self.task.policy.reference.clone()));
+        }
         let surplus = self.find_drawn_names(&mut objects, &trigger.request)?;
         let (mut yielded, mut sources) = (Claims::default(), Claims::default());
         for desired in &objects {

@@ -137,7 +137,8 @@ fn read_admission(context: &Value) -> Result<Option<Request>, String> {
 
 fn write_admission(request: &Request) -> Value {
     let mut review = request.to_json();
-    // A change that changes nothing never gets a new resourceVersion, so none is waited for.
+    // Only the old object keeps its resourceVersion, which the live one must have left behind. So the two
+    // still differ when all that changed was a Secret's data. A change of nothing is not waited for.
     let awaited = request.object != request.old_object;
     for key in ["object", "oldObject"] {
         let Some(object) = review[key].as_object_mut() else { continue };
@@ -146,7 +147,10 @@ fn write_admission(request: &Request) -> Value {
             object.retain(|field, _| field != "data" && field != "stringData");
         }
         let Some(Value::Object(metadata)) = object.get_mut("metadata") else { continue };
-        metadata.retain(|field, _| field != "managedFields" && (awaited || field != "resourceVersion"));
+        metadata.remove("managedFields");
+        if !awaited || key == "object" {
+            metadata.remove("resourceVersion");
+        }
         if secret && let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
             annotations.retain(|_, value| !may_hold_data(&text(value), request));
         }

@@ -188,6 +188,25 @@ fn only_a_concerned_policy_gets_a_request_and_it_holds_no_secret_data() {
 }
 
 #[test]
+fn a_change_to_a_secrets_data_alone_is_waited_for() {
+    let mut block = data_block(json!({"k": "{{request.object.data.k}}"}));
+    block["namespace"] = "shop".into();
+    let policy =
+        cluster_policy(json!({"match": {"any": [{"resources": {"kinds": ["Secret"]}}]}, "generate": block}));
+    let mut rig = Rig::with([policy]);
+    let metadata = json!({"namespace": "shop", "name": "s"});
+    rig.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"k": "YQ=="}}));
+    let old = rig.get("Secret shop/s").clone();
+    let mut sent = old.clone();
+    sent["data"]["k"] = "Yg==".into();
+    let request = &enqueue(&rig, Operation::Update, sent.clone(), old)[0];
+    expect(rig.process(request), "error not-stored-yet");
+    rig.store(sent);
+    expect(rig.process(request), "update shop/out");
+    assert_eq!(rig.get(OUT)["data"]["k"], "Yg==");
+}
+
+#[test]
 fn the_entries_of_a_request_fare_independently() {
     let mut rig = Rig::with([gold(), namespace("blog", json!({})), by_tier(json!({}))]);
     let entry = |rule: &str, name: &str| json!({"rule": rule, "trigger": {"apiVersion": "v1", "kind": "Namespace", "name": name}});

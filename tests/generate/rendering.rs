@@ -281,3 +281,12 @@ fn an_exec_is_a_trigger_that_no_pass_takes_back() {
     expect(rig.repair(), "");
     assert_eq!(rig.get(OUT)["data"]["command"], "sh");
 }
+
+#[test]
+fn labels_that_are_not_all_strings_are_dropped_with_a_warning() {
+    let mut block = data_block(json!({}));
+    block["data"]["metadata"] = json!({"labels": {"text": "a", "count": "{{length('ab')}}"}});
+    let mut rig = Rig::with([cluster_policy(json!({"generate": block}))]);
+    assert_eq!(rig.create(shop()).steps[0].diagnostics[0].code, "label-not-a-string");
+    assert_eq!(rig.get(OUT)["metadata"]["labels"].get("text"), None);
+}
