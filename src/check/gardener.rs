@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::matcher::{Matcher, resource_name};
-use super::{Judgement, embedded_table, listing};
+use super::{Judgement, Tally, TooManyMatches, embedded_table, listing};
 use crate::admission::inventory::LabelMap;
 use crate::admission::rule::{Rule, Target};
 use crate::admission::selector::{self, LabelSelector};
@@ -81,6 +81,7 @@ impl Rows {
 
 pub struct Gardener {
     added: Vec<Row>,
+    tally: Tally,
 }
 
 /// The rows that one webhook matches.
@@ -92,15 +93,15 @@ struct Matches<'a> {
 
 impl Gardener {
     pub fn new(matchers: &[Matcher]) -> Self {
-        Self { added: matchers.iter().cloned().map(Row::from).collect() }
+        Self { added: matchers.iter().cloned().map(Row::from).collect(), tally: Tally::default() }
     }
 
     /// A judgement for each webhook and, if `remediate` is set and anything changes, the remedy.
     pub fn check(
-        &self,
+        &mut self,
         configuration: &Configuration,
         remediate: bool,
-    ) -> (Vec<Judgement>, Option<Configuration>) {
+    ) -> Result<(Vec<Judgement>, Option<Configuration>), TooManyMatches> {
         let has = |(key, value): (&str, &str)| configuration.metadata["labels"][key] == value;
         let checked = !has(MANAGED) && !has(RESOURCE_MANAGER);
         let remediate = remediate && !has(MANAGED) && !has(EXCLUDED);
@@ -113,8 +114,9 @@ impl Gardener {
             if remediate && matches.need_remedy(webhook) {
                 matches.remediate(&mut remedy.get_or_insert_with(|| configuration.clone()).webhooks[index]);
             }
+            self.tally.add(matches.rows.len())?;
         }
-        (judgements, remedy)
+        Ok((judgements, remedy))
     }
 
     fn matches(&self, webhook: &Webhook, has_invalid_selector: bool) -> Matches<'_> {

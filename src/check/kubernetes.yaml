@@ -304,7 +304,7 @@ labels:
         [kube*, "*dns*", "*cni*", "*csi*", antrea*, apiserver, aws-node, calico*, canal, cilium*, cloud-*,
          control-plane, etcd, flannel, Helm, konnectivity*, metrics-server, node, weave-net]
     - keys: &reserved
-        [k8s-app, kubernetes.io/*, "*.kubernetes.io/*", "*.k8s.io/*", controller-revision-hash, pod-template-*]
+        [k8s-app, kubernetes.io/*, "*.kubernetes.io/*", controller-revision-hash, pod-template-*]
       values: ["*"]
   pod:
     - keys: [app, name, component, tier, control-plane, app.kubernetes.io/*]

@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::admission::Operation;
 use crate::admission::inventory::LabelMap;
+use crate::admission::names::is_dns_subdomain;
 use crate::admission::rule::Target;
 
 /// CREATE and UPDATE of one resource.
@@ -29,10 +30,7 @@ impl Matcher {
             return Err("a matcher needs a version and a resource".into());
         }
         let parts = [&self.group, &self.version, &self.resource, &self.subresource];
-        match parts
-            .into_iter()
-            .find(|part| part.contains(|c: char| matches!(c, '*' | '/') || c.is_uppercase()))
-        {
+        match parts.into_iter().find(|part| !part.is_empty() && !is_dns_subdomain(part)) {
             Some(part) => {
                 Err(format!("{part:?} must be one name in lower case, as in a URL, without * or /"))
             }

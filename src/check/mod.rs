@@ -29,6 +29,26 @@ use crate::manifest;
 /// Every webhook is tried against every matcher.
 pub const MAX_MATCHERS: usize = 1000;
 
+/// Of a webhook and a critical request, in one call. A webhook on everything has about 130.
+pub const MAX_MATCHES: usize = 200_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the webhooks match critical requests more often than the limit of {MAX_MATCHES}; check fewer at once"
+)]
+pub struct TooManyMatches;
+
+/// Counts matches towards [`MAX_MATCHES`].
+#[derive(Default)]
+struct Tally(usize);
+
+impl Tally {
+    fn add(&mut self, matches: usize) -> Result<(), TooManyMatches> {
+        self.0 += matches;
+        if self.0 > MAX_MATCHES { Err(TooManyMatches) } else { Ok(()) }
+    }
+}
+
 /// A remedy that makes a mutating webhook fail open can make timeouts add up, which the next pass mends.
 const REMEDY_PASSES: usize = 4;
 
@@ -71,31 +91,31 @@ struct Judgement {
     findings: Vec<Diagnostic>,
 }
 
-pub fn check(inventory: &Inventory, catalog: &Catalog, options: &Options) -> Report {
+pub fn check(inventory: &Inventory, catalog: &Catalog, options: &Options) -> Result<Report, TooManyMatches> {
     let Inventory { configurations, surroundings, .. } = inventory;
     let mut report = Report::default();
     match options.profile {
         Profile::Gardener => {
-            let gardener = gardener::Gardener::new(&options.matchers);
+            let mut gardener = gardener::Gardener::new(&options.matchers);
             for configuration in configurations {
-                let (judgements, remedy) = gardener.check(configuration, options.remediate);
+                let (judgements, remedy) = gardener.check(configuration, options.remediate)?;
                 report.add(configuration, judgements);
                 report.remediated.extend(remedy);
             }
         }
         Profile::Kubernetes => {
             let checker = Checker::with_matchers(catalog, &options.matchers);
-            let survey = checker.survey(configurations, surroundings);
+            let survey = checker.survey(configurations, surroundings)?;
             for (configuration, risks) in configurations.iter().zip(&survey) {
                 let webhooks = configuration.webhooks.iter().zip(risks);
                 report.add(configuration, webhooks.map(|(webhook, risks)| findings::judge(webhook, risks)));
             }
             if options.remediate {
-                report.remediated = remediate(&checker, configurations.clone(), surroundings, survey);
+                report.remediated = remediate(&checker, configurations.clone(), surroundings, survey)?;
             }
         }
     }
-    report
+    Ok(report)
 }
 
 fn remediate(
@@ -103,7 +123,7 @@ fn remediate(
     mut configurations: Vec<Configuration>,
     surroundings: &Surroundings,
     mut survey: Vec<Vec<Vec<Risk>>>,
-) -> Vec<Configuration> {
+) -> Result<Vec<Configuration>, TooManyMatches> {
     let mut mended = BTreeSet::new();
     for _ in 0..REMEDY_PASSES {
         let all = configurations.iter_mut().zip(&survey).enumerate();
@@ -113,14 +133,10 @@ fn remediate(
             break;
         }
         mended.extend(changed);
-        survey = checker.survey(&configurations, surroundings);
+        survey = checker.survey(&configurations, surroundings)?;
     }
-    configurations
-        .into_iter()
-        .enumerate()
-        .filter(|(index, _)| mended.contains(index))
-        .map(|(_, it)| it)
-        .collect()
+    let all = configurations.into_iter().enumerate();
+    Ok(all.filter_map(|(index, it)| mended.contains(&index).then_some(it)).collect())
 }
 
 impl Report {

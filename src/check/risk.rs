@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::matcher::Matcher;
 use super::reach::{Filters, Reach};
 use super::table::{self, Place, Probe};
+use super::{Tally, TooManyMatches};
 use crate::admission::inventory::Surroundings;
 use crate::admission::rule::{self, Target};
 use crate::admission::{Configuration, Webhook};
@@ -74,17 +75,20 @@ impl Checker {
     }
 
     /// The critical requests that each webhook of each configuration gets, the harmless ones included.
-    pub fn survey(
+    pub(super) fn survey(
         &self,
         configurations: &[Configuration],
         surroundings: &Surroundings,
-    ) -> Vec<Vec<Vec<Risk>>> {
-        let of = |configuration: &Configuration| {
-            configuration.webhooks.iter().map(|webhook| self.intercepted(webhook, surroundings)).collect()
+    ) -> Result<Vec<Vec<Vec<Risk>>>, TooManyMatches> {
+        let mut tally = Tally::default();
+        let mut of = |webhook| {
+            let risks = self.intercepted(webhook, surroundings);
+            tally.add(risks.len()).map(|()| risks)
         };
-        let mut survey: Vec<Vec<Vec<Risk>>> = configurations.iter().map(of).collect();
+        let all = configurations.iter().map(|it| it.webhooks.iter().map(&mut of).collect());
+        let mut survey: Vec<_> = all.collect::<Result<_, _>>()?;
         add_up_timeouts(configurations, &mut survey);
-        survey
+        Ok(survey)
     }
 
     fn intercepted(&self, webhook: &Webhook, surroundings: &Surroundings) -> Vec<Risk> {
@@ -100,10 +104,9 @@ impl Checker {
                 let namespace = place.name(filters.own_namespace);
                 // A webhook in kube-system is covered by what the row says of that namespace.
                 let is_own_namespace = *place == Place::Own;
-                if is_own_namespace
-                    && row.places.iter().any(|other| other != place && other.name("") == namespace)
-                    || is_own_namespace && namespace.is_empty()
-                {
+                let is_listed =
+                    || row.places.iter().any(|other| other != place && other.name("") == namespace);
+                if is_own_namespace && (namespace.is_empty() || is_listed()) {
                     continue;
                 }
                 let timeout = webhook.timeout();

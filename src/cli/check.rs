@@ -86,7 +86,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let lookups = Lookups::of(&inventory.configurations, options.profile);
         runtime.block_on(webhooks::look_up(cluster, &lookups, &mut inventory.surroundings))?;
     }
-    let report = check::check(&inventory, &*inventory.catalog(catalog)?, &options);
+    let report = check::check(&inventory, &*inventory.catalog(catalog)?, &options)?;
 
     // The cluster's webhooks come last, and have no origin.
     let origins = origins.into_iter().map(Some).chain(std::iter::repeat(None));
@@ -127,6 +127,7 @@ fn read_inventory(sources: &[Source]) -> anyhow::Result<(Inventory, Vec<Origin>)
 fn read_matchers(path: &Path) -> anyhow::Result<Vec<Matcher>> {
     let source = input::read_one(path)?;
     let documents = source.documents()?;
+    ensure!(!documents.is_empty(), "{} holds no matchers", source.name);
     ensure!(documents.len() <= MAX_MATCHERS, "{}: over the limit of {MAX_MATCHERS} matchers", source.name);
     let matchers = documents.iter().map(|document| {
         let matcher: Matcher = document.decode()?;

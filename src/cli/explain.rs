@@ -100,7 +100,7 @@ impl RequestArgs {
         let user = authenticated(self.user.unwrap_or_default(), self.group);
         let event =
             Event { operation, object, old_object, subresource: self.subresource.unwrap_or_default(), user };
-        Ok(Subject::Event { event, states_operation: self.operation.is_some() })
+        Ok(Subject::Event { event: event.into(), states_operation: self.operation.is_some() })
     }
 
     fn read_object(&self, path: &Path) -> anyhow::Result<Value> {

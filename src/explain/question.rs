@@ -9,7 +9,7 @@ use crate::catalog::{Catalog, Resource};
 #[derive(Clone, Debug)]
 pub enum Subject {
     /// If the operation was not stated, a subresource implies its own.
-    Event { event: Event, states_operation: bool },
+    Event { event: Box<Event>, states_operation: bool },
     /// An AdmissionReview or its `request`.
     Review(Value),
 }
@@ -23,7 +23,7 @@ pub struct Question {
 impl Question {
     pub fn new(subject: Subject, catalog: &Catalog) -> Result<Self, RequestError> {
         match subject {
-            Subject::Event { event, states_operation } => Self::of_event(event, states_operation, catalog),
+            Subject::Event { event, states_operation } => Self::of_event(*event, states_operation, catalog),
             Subject::Review(review) => Self::of_review(review, catalog),
         }
     }

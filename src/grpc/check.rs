@@ -25,7 +25,8 @@ pub async fn call(service: &Service, request: pb::CheckRequest) -> Result<pb::Ch
     let answer = move || {
         let catalog =
             inventory.catalog(catalog).map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let Report { verdicts, remediated } = check::check(&inventory, &catalog, &options);
+        let Report { verdicts, remediated } = check::check(&inventory, &catalog, &options)
+            .map_err(|error| Status::resource_exhausted(error.to_string()))?;
         let remediated: Result<_, _> = remediated.iter().map(serde_json::to_string).collect();
         let remediated = remediated.map_err(|error| Status::internal(error.to_string()))?;
         Ok(pb::CheckResponse { verdicts: convert::each(verdicts), remediated })

@@ -69,7 +69,7 @@ fn subject(request: &pb::ExplainRequest) -> Result<Subject, Status> {
                 subresource: request.subresource.clone(),
                 ..wire.clone().try_into()?
             };
-            Ok(Subject::Event { event, states_operation: !wire.operation.is_empty() })
+            Ok(Subject::Event { event: event.into(), states_operation: !wire.operation.is_empty() })
         }
         Some(AdmissionRequest(_)) if !request.subresource.is_empty() => {
             Err(Status::invalid_argument("subresource goes with event; an admission request names its own"))

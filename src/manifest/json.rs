@@ -45,10 +45,23 @@ pub fn roots(text: &str) -> Option<Vec<(&str, usize)>> {
 }
 
 /// The message of `error` without its position.
-pub fn cause(error: &serde_json::Error) -> String {
+fn cause(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let position = format!(" at line {} column {}", error.line(), error.column());
     text.strip_suffix(&position).unwrap_or(&text).to_owned()
+}
+
+/// As [`cause`], and for a value of the wrong type the last key before it: `json` may be YAML's
+/// translation, whose positions mean nothing to its author.
+pub fn cause_in(json: &str, error: &serde_json::Error) -> String {
+    let cause = cause(error);
+    let line_start: usize =
+        json.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let before = json.get(..line_start + error.column()).filter(|_| cause.starts_with("invalid"));
+    match before.and_then(|text| text.rsplit_once("\":")?.0.rsplit_once('"')) {
+        Some((_, key)) => format!("{key:.100}: {cause}"),
+        None => cause,
+    }
 }
 
 struct Scan<'a> {

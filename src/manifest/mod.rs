@@ -35,7 +35,7 @@ pub struct Document<'a> {
 impl Document<'_> {
     /// The object as a `T`. A failure is placed at the start of the object.
     pub fn decode<'s, T: Deserialize<'s>>(&'s self) -> Result<T, Error> {
-        serde_json::from_str(&self.json).map_err(|error| self.error(json::cause(&error)))
+        serde_json::from_str(&self.json).map_err(|error| self.error(json::cause_in(&self.json, &error)))
     }
 
     /// An error at the start of the object.

@@ -75,9 +75,12 @@ impl<'a> Node<'a> {
     ) -> Result<(), Error> {
         match &self.content {
             Content::Scalar(Scalar::Null) => Ok(()),
-            Content::Scalar(_) => {
-                Err(self.error("expected an object with apiVersion and kind, found a single value"))
+            Content::Scalar(Scalar::Text(text)) => {
+                // Escaped, so that a no-break space after a colon shows.
+                let start: String = text.chars().take(40).flat_map(char::escape_default).collect();
+                Err(self.error(format!("expected an object, found text that starts with \"{start}\"")))
             }
+            Content::Scalar(_) => Err(self.error("expected an object, found a single value")),
             Content::List(items) => items.iter().try_for_each(|item| item.objects(list, found)),
             Content::Map(_) => match self.entry("items") {
                 Some(items) if is_list(self.text_of("kind")) => items.value.objects(Some(self), found),

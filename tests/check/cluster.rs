@@ -193,6 +193,7 @@ async fn a_request_is_reported_exactly_when_it_is_blocked_and_passes_after_the_r
     let api = ApiServer::start().await;
     let checker = Checker::new(&Catalog::embedded());
     let exercises = exercises(&api, &checker).await;
+    assert!(exercises.iter().filter(|it| it.critical).count() > 130);
     let validated = cases().into_iter().map(|case| ("Validating", case));
     for (prefix, (webhook, is_risky)) in validated.chain([("Mutating", cases().remove(0))]) {
         let (original, webhook) = (configuration(prefix, std::slice::from_ref(&webhook)), parsed(&webhook));

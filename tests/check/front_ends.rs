@@ -36,7 +36,7 @@ fn what_was_meant_as_a_configuration_is_never_passed_over() {
         (good.replace("\"kind\"", "\"Kind\""), "no kind"),
         (good.replace("\"webhooks\"", "\"webhook\""), "did you mean webhooks"),
         (good.replace("k8s.io/v1", "k8s.io/v1beta1"), "v1beta1"),
-        (on_pods("CREATE", "timeoutSeconds: '5'"), "invalid type"),
+        (on_pods("CREATE", "timeoutSeconds: '5'"), "timeoutSeconds: invalid type"),
         (String::new(), "no objects"),
     ] {
         let outcome = run(&["check", "-"], &text);
@@ -72,7 +72,13 @@ async fn the_call_answers_in_input_order_and_refuses_bad_requests() {
     assert_eq!(answer.remediated.len(), 1);
 
     let blank = pb::CheckRequest::default;
+    let flood = vec![validating(webhook(&[rule("*", "*/*", "*")], "")).to_string(); 3000];
     for (request, code) in [
+        (pb::CheckRequest { manifests: flood.clone(), ..blank() }, Code::ResourceExhausted),
+        (
+            pb::CheckRequest { manifests: flood, profile: pb::Profile::Gardener.into(), ..blank() },
+            Code::ResourceExhausted,
+        ),
         (pb::CheckRequest { manifests: vec!["a: [".into()], ..blank() }, Code::InvalidArgument),
         (pb::CheckRequest { matchers: vec![pb::Matcher::default()], ..blank() }, Code::InvalidArgument),
         (
