@@ -6,6 +6,7 @@
 mod hosts;
 pub(super) mod lookup;
 mod prefetch;
+mod searches;
 mod world;
 
 use std::cell::RefCell;
@@ -19,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use self::hosts::AllowedHosts;
 use self::lookup::Lookup;
 use self::prefetch::Prefetched;
+use self::searches::Searches;
 pub use self::world::SystemWorld;
 use super::{Cluster, Request};
 use crate::catalog::Catalog;
@@ -31,6 +33,7 @@ pub struct ClusterReads {
     runtime: Handle,
     hosts: AllowedHosts,
     prefetched: RefCell<Prefetched>,
+    searches: RefCell<Searches>,
     /// The kinds that hold generated objects, if they are known. By default all kinds are searched.
     pub generated_kinds: Option<Vec<Kind>>,
     /// Once it is cancelled, every read fails at once.
@@ -44,6 +47,7 @@ impl ClusterReads {
             runtime,
             hosts: AllowedHosts::new(allowed_hosts),
             prefetched: RefCell::default(),
+            searches: RefCell::default(),
             generated_kinds: None,
             cancellation: CancellationToken::new(),
         }
@@ -73,7 +77,7 @@ impl Reads for ClusterReads {
             (None, Some(known)) => known,
             (None, None) => &self.lookup.generable_kinds(),
         };
-        self.wait(self.lookup.search(search, otherwise))
+        self.searches.borrow_mut().answer(search, |search| self.wait(self.lookup.search(search, otherwise)))
     }
 
     fn call_api_server(&self, call: &Call) -> Result<Value, ReadError> {

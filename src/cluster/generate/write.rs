@@ -11,7 +11,7 @@ use crate::cluster::reads::lookup::Lookup;
 use crate::cluster::{Cluster, Error, Target};
 use crate::diagnostic::ObjectRef;
 use crate::expr::json;
-use crate::generate::{Action, FIELD_MANAGER, Failure, Kind, Live, Step, Verb};
+use crate::generate::{Action, FIELD_MANAGER, Failure, Kind, Live, Step, Verb, as_stored};
 
 /// For the whole server.
 pub const CONCURRENT_WRITES: usize = 16;
@@ -134,7 +134,7 @@ async fn request(cluster: &Cluster, collection: Target, action: &Action) -> Resu
         object["metadata"]["resourceVersion"] = live.resource_version.into();
     }
     if action.server_side_apply {
-        cluster.apply(&target, &object).await
+        cluster.apply(&target, &as_stored(&object)).await
     } else {
         cluster.replace(&target, &object).await
     }
