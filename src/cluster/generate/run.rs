@@ -95,7 +95,7 @@ impl Run {
         let planned = self.planning(move |planner, cause| {
             let mut hand_over =
                 |steps| sender.blocking_send(steps).map_or(ControlFlow::Break(()), ControlFlow::Continue);
-            _ = planner.stream(cause, &mut hand_over);
+            planner.stream(cause, &mut hand_over);
         });
         let failure = planned.into_stream().filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
         ReceiverStream::new(receiver).map(Ok).chain(failure).boxed()
