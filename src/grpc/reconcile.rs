@@ -26,9 +26,12 @@ pub async fn call(
     }
     if request.generate {
         service.require_writes("Reconcile with generate")?;
-        return Err(Status::unimplemented("Reconcile with generate"));
     }
-    let companion = stream::pending().boxed();
+    let companion = match service.generator.clone().filter(|_| request.generate) {
+        // Following writes at once, so it must not begin before the options have been accepted.
+        Some(generator) => stream::once(async move { generator.follow(request.adopt) }).flatten().boxed(),
+        None => stream::pending().boxed(),
+    };
     let options = request.options.unwrap_or_default().try_into()?;
     let reports =
         reconcile(Settings { cluster, catalogs: service.catalogs.clone(), options, writes, companion })?;
