@@ -163,9 +163,9 @@ func TestGenerateFollowsPages(t *testing.T) {
 	ctx, client := start(t)
 	existing := must(policyc.Encode(policyWith("a", "Namespace", `"generate": {"generateExisting": true,
 		"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "namespace": "{{request.object.metadata.name}}",
-		"data": {"data": {}}}`)))
+		"data": {"data": {"filler": "`+strings.Repeat("x", 1<<16)+`"}}}`)))
 	snapshot := &pb.Snapshot{}
-	for i := range 1200 {
+	for i := range 100 {
 		namespace := fmt.Sprintf(`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "team-%d"}}`, i)
 		snapshot.Objects = append(snapshot.Objects, namespace)
 	}
@@ -178,7 +178,7 @@ func TestGenerateFollowsPages(t *testing.T) {
 		}
 	}
 	expect(t, pages > 1, true)
-	expect(t, len(namespaces), 1200)
+	expect(t, len(namespaces), 100)
 }
 
 // follow runs Sync, and returns a function that waits for new configurations of the set as it is then.

@@ -118,8 +118,9 @@ def test_generate_follows_pages(client: policyc.Client) -> None:
         "name": "a",
         "namespace": "{{request.object.metadata.name}}",
     }
-    existing = policy("a", "Namespace", generate={**target, "generateExisting": True, "data": {"data": {}}})
-    names = [f"team-{index}" for index in range(1200)]
+    large = {"data": {"filler": "x" * (1 << 16)}}
+    existing = policy("a", "Namespace", generate={**target, "generateExisting": True, "data": large})
+    names = [f"team-{index}" for index in range(100)]
     namespaces = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in names]
     request = GenerateRequest(
         policies=[policyc.encode(existing)],
