@@ -1,5 +1,6 @@
 //! Generate with MODE_APPLY and MODE_ENQUEUE.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use policyc::grpc::pb::action::Verb;
@@ -9,7 +10,7 @@ use policyc::grpc::pb::{self, GenerateResponse};
 use serde_json::{Value, json};
 
 use crate::proxy::{Fault, Proxy};
-use crate::rig::{REQUESTS, Rig, classic, config_map, trigger};
+use crate::rig::{Leader, REQUESTS, Rig, classic, config_map, trigger};
 use crate::support::{Sidecar, Webhook, until};
 
 fn created(object: &Value) -> Cause {
@@ -134,6 +135,23 @@ async fn enqueuing_stores_one_request_without_secret_data(rig: &Rig, sidecar: &S
     let records = response.records.unwrap();
     assert_eq!(serde_json::from_str::<Value>(&records.status).unwrap(), *status);
     assert_eq!((records.events.len(), records.reports.len()), (2, 1));
+
+    let mut longer = stored;
+    for name in ["gone-1", "gone-2"] {
+        let trigger = json!({"apiVersion": "v1", "kind": "Secret", "namespace": "team", "name": name});
+        longer["spec"]["ruleContext"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"rule": "make", "trigger": trigger}));
+    }
+    call(sidecar, Mode::Apply, &policy, Cause::UpdateRequest(longer.to_string())).await;
+    let status = &rig.list(REQUESTS).await[0]["status"];
+    let names_both =
+        ["gone-1", "gone-2"].iter().all(|name| status["message"].as_str().unwrap().contains(name));
+    assert!(
+        status["state"] == "Failed" && names_both && status["generatedResources"][0]["name"] == "copy-token",
+        "{status}"
+    );
 }
 
 async fn services_are_called_only_where_allowed(rig: &Rig, app: &Value) {
@@ -198,6 +216,18 @@ async fn a_failing_cluster_causes_no_wrong_write() {
         5
     );
 
+    // Nor are reports stored while they pile up.
+    let pile = Fault::Body(r#"{"metadata": {"remainingItemCount": 10000}, "items": []}"#);
+    fail("GET", "reports?limit=1", pile, usize::MAX);
+    let fresh = Sidecar::start(&["--kubeconfig", &proxy.kubeconfig, "--allow-writes"]).await;
+    for value in ["18", "19"] {
+        assert_eq!(
+            verbs(&call(&fresh, Mode::Apply, &policy(value), created(&app)).await),
+            [(Verb::Update, true)]
+        );
+    }
+    assert!(!proxy.take_calls().iter().any(|call| call.method == "POST" && call.url.contains("reports")));
+
     // A 404 that is not about the trigger itself proves nothing.
     let deleted = Cause::Event(pb::Event {
         operation: "DELETE".into(),
@@ -236,4 +266,45 @@ async fn a_failing_cluster_causes_no_wrong_write() {
     assert!(sidecar.client().generate(hurried).await.is_err());
     tokio::time::sleep(Duration::from_secs(2)).await;
     assert_eq!(rig.config_maps().await, ["data-app=a:19"]);
+
+    reconcile_recovers(&rig, &proxy, sidecar).await;
+}
+
+async fn reconcile_recovers(rig: &Rig, proxy: &Proxy, sidecar: Sidecar) {
+    let secret = |namespace: &str, name: &str, value: &str| {
+        let metadata = json!({"namespace": namespace, "name": name});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"key": value}})
+    };
+    let copy_holds = async |encoded: &str| {
+        let copy = rig.get("/api/v1/namespaces/team/secrets/copy-app").await;
+        copy.is_some_and(|copy| copy["data"]["key"] == encoded)
+    };
+    proxy.heal();
+    rig.put(&policy_over_existing("data", json!({"data": {"data": {"a": "1"}}}))).await;
+    rig.put(&secret("templates", "token", "old")).await;
+    let clone = json!({"kind": "Secret", "clone": {"namespace": "templates", "name": "token"}});
+    rig.put(&policy_over_existing("copy", clone)).await;
+    let leader = Leader::of(sidecar).await;
+    rig.expect_config_maps("existing triggers", "data-app=a:1").await;
+    until("the copy", async || copy_holds("b2xk").await).await;
+
+    proxy.set(|_| Fault::Status(503));
+    proxy.cut();
+    until("a word on the outage", async || leader.says("generate-watch-failed")).await;
+    rig.delete(&config_map("team", "data-app")).await;
+    rig.put(&secret("templates", "token", "new")).await;
+    // The server has forgotten where each watch was, so only lists show what happened.
+    let mut expired = HashSet::new();
+    proxy.set(move |call| {
+        let is_first = call.is_watch() && expired.insert(call.url.split('?').next().map(str::to_owned));
+        if is_first { Fault::InStream(410) } else { Fault::None }
+    });
+    rig.expect_config_maps("after the outage", "data-app=a:1").await;
+    until("the new copy", async || copy_holds("bmV3").await).await;
+    until("no more word of it", async || !leader.says("generate-watch-failed")).await;
+}
+
+fn policy_over_existing(name: &str, mut fields: Value) -> Value {
+    fields["generateExisting"] = true.into();
+    classic(name, fields)
 }
