@@ -1035,7 +1035,9 @@ type ExplainRequest struct {
 	//
 	//	*ExplainRequest_Event
 	//	*ExplainRequest_AdmissionRequest
-	Request       isExplainRequest_Request `protobuf_oneof:"request"`
+	Request isExplainRequest_Request `protobuf_oneof:"request"`
+	// With `event`: the subresource, such as "status" or "exec". The event's objects are then the parent.
+	Subresource   string `protobuf:"bytes,5,opt,name=subresource,proto3" json:"subresource,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1109,6 +1111,13 @@ func (x *ExplainRequest) GetAdmissionRequest() string {
 	return ""
 }
 
+func (x *ExplainRequest) GetSubresource() string {
+	if x != nil {
+		return x.Subresource
+	}
+	return ""
+}
+
 type isExplainRequest_Request interface {
 	isExplainRequest_Request()
 }
@@ -1129,7 +1138,9 @@ func (*ExplainRequest_AdmissionRequest) isExplainRequest_Request() {}
 type ExplainResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every webhook, in the order in which the API server considers them.
-	Routes        []*Route `protobuf:"bytes,1,rep,name=routes,proto3" json:"routes,omitempty"`
+	Routes []*Route `protobuf:"bytes,1,rep,name=routes,proto3" json:"routes,omitempty"`
+	// What is wrong with the manifests.
+	Diagnostics   []*Diagnostic `protobuf:"bytes,2,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1171,6 +1182,13 @@ func (x *ExplainResponse) GetRoutes() []*Route {
 	return nil
 }
 
+func (x *ExplainResponse) GetDiagnostics() []*Diagnostic {
+	if x != nil {
+		return x.Diagnostics
+	}
+	return nil
+}
+
 type Route struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Configuration string                 `protobuf:"bytes,1,opt,name=configuration,proto3" json:"configuration,omitempty"`
@@ -1179,7 +1197,16 @@ type Route struct {
 	// The rule, selector or condition that decided.
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The policy rules that ask for this request.
-	Rules         []*RuleRef `protobuf:"bytes,5,rep,name=rules,proto3" json:"rules,omitempty"`
+	Rules []*RuleRef `protobuf:"bytes,5,rep,name=rules,proto3" json:"rules,omitempty"`
+	// The answer depends on what Explain cannot know; `reason` says what. `reached` is then true.
+	Uncertain bool `protobuf:"varint,6,opt,name=uncertain,proto3" json:"uncertain,omitempty"`
+	// The API server refuses the request without calling the webhook, because a matchCondition fails
+	// under failurePolicy Fail.
+	Denied bool `protobuf:"varint,7,opt,name=denied,proto3" json:"denied,omitempty"`
+	// "Mutating" or "Validating".
+	Type string `protobuf:"bytes,8,opt,name=type,proto3" json:"type,omitempty"`
+	// The webhook's URL path.
+	Path          string `protobuf:"bytes,9,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1247,6 +1274,34 @@ func (x *Route) GetRules() []*RuleRef {
 		return x.Rules
 	}
 	return nil
+}
+
+func (x *Route) GetUncertain() bool {
+	if x != nil {
+		return x.Uncertain
+	}
+	return false
+}
+
+func (x *Route) GetDenied() bool {
+	if x != nil {
+		return x.Denied
+	}
+	return false
+}
+
+func (x *Route) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Route) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
 }
 
 type RuleRef struct {
@@ -1560,21 +1615,27 @@ const file_policyc_v1_compile_proto_rawDesc = "" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x124\n" +
 	"\bpolicies\x18\x02 \x03(\v2\x18.policyc.v1.PolicyStatusR\bpolicies\x128\n" +
 	"\vdiagnostics\x18\x03 \x03(\v2\x16.policyc.v1.DiagnosticR\vdiagnostics\x12/\n" +
-	"\aremoved\x18\x04 \x03(\v2\x15.policyc.v1.ObjectRefR\aremoved\"\xc9\x01\n" +
+	"\aremoved\x18\x04 \x03(\v2\x15.policyc.v1.ObjectRefR\aremoved\"\xeb\x01\n" +
 	"\x0eExplainRequest\x12\x1c\n" +
 	"\tmanifests\x18\x01 \x03(\tR\tmanifests\x124\n" +
 	"\aoptions\x18\x02 \x01(\v2\x1a.policyc.v1.CompileOptionsR\aoptions\x12)\n" +
 	"\x05event\x18\x03 \x01(\v2\x11.policyc.v1.EventH\x00R\x05event\x12-\n" +
-	"\x11admission_request\x18\x04 \x01(\tH\x00R\x10admissionRequestB\t\n" +
-	"\arequest\"<\n" +
+	"\x11admission_request\x18\x04 \x01(\tH\x00R\x10admissionRequest\x12 \n" +
+	"\vsubresource\x18\x05 \x01(\tR\vsubresourceB\t\n" +
+	"\arequest\"v\n" +
 	"\x0fExplainResponse\x12)\n" +
-	"\x06routes\x18\x01 \x03(\v2\x11.policyc.v1.RouteR\x06routes\"\xa4\x01\n" +
+	"\x06routes\x18\x01 \x03(\v2\x11.policyc.v1.RouteR\x06routes\x128\n" +
+	"\vdiagnostics\x18\x02 \x03(\v2\x16.policyc.v1.DiagnosticR\vdiagnostics\"\x82\x02\n" +
 	"\x05Route\x12$\n" +
 	"\rconfiguration\x18\x01 \x01(\tR\rconfiguration\x12\x18\n" +
 	"\awebhook\x18\x02 \x01(\tR\awebhook\x12\x18\n" +
 	"\areached\x18\x03 \x01(\bR\areached\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12)\n" +
-	"\x05rules\x18\x05 \x03(\v2\x13.policyc.v1.RuleRefR\x05rules\"L\n" +
+	"\x05rules\x18\x05 \x03(\v2\x13.policyc.v1.RuleRefR\x05rules\x12\x1c\n" +
+	"\tuncertain\x18\x06 \x01(\bR\tuncertain\x12\x16\n" +
+	"\x06denied\x18\a \x01(\bR\x06denied\x12\x12\n" +
+	"\x04type\x18\b \x01(\tR\x04type\x12\x12\n" +
+	"\x04path\x18\t \x01(\tR\x04path\"L\n" +
 	"\aRuleRef\x12-\n" +
 	"\x06policy\x18\x01 \x01(\v2\x15.policyc.v1.ObjectRefR\x06policy\x12\x12\n" +
 	"\x04rule\x18\x02 \x01(\tR\x04rule\"\x8b\x01\n" +
@@ -1666,13 +1727,14 @@ var file_policyc_v1_compile_proto_depIdxs = []int32{
 	4,  // 23: policyc.v1.ExplainRequest.options:type_name -> policyc.v1.CompileOptions
 	25, // 24: policyc.v1.ExplainRequest.event:type_name -> policyc.v1.Event
 	15, // 25: policyc.v1.ExplainResponse.routes:type_name -> policyc.v1.Route
-	16, // 26: policyc.v1.Route.rules:type_name -> policyc.v1.RuleRef
-	24, // 27: policyc.v1.RuleRef.policy:type_name -> policyc.v1.ObjectRef
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	22, // 26: policyc.v1.ExplainResponse.diagnostics:type_name -> policyc.v1.Diagnostic
+	16, // 27: policyc.v1.Route.rules:type_name -> policyc.v1.RuleRef
+	24, // 28: policyc.v1.RuleRef.policy:type_name -> policyc.v1.ObjectRef
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_policyc_v1_compile_proto_init() }

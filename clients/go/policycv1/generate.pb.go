@@ -256,7 +256,8 @@ type GenerateRequest struct {
 	//	*GenerateRequest_Event
 	//	*GenerateRequest_AdmissionRequest
 	Cause isGenerateRequest_Cause `protobuf_oneof:"cause"`
-	// When set, it stands in for the cluster, which is then neither read nor written.
+	// When set, it stands in for the cluster, which is then neither read nor written. A server with no
+	// cluster needs one, if only an empty one.
 	Snapshot *Snapshot            `protobuf:"bytes,5,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	Mode     GenerateRequest_Mode `protobuf:"varint,6,opt,name=mode,proto3,enum=policyc.v1.GenerateRequest_Mode" json:"mode,omitempty"`
 	// Lets a synchronized rule replace an object that no policy generated, as Kyverno does. Otherwise
@@ -447,6 +448,8 @@ type GenerateResponse struct {
 	Records *Records `protobuf:"bytes,4,opt,name=records,proto3" json:"records,omitempty"`
 	// Set when the change concerns more objects than fit one response.
 	NextPageToken string `protobuf:"bytes,5,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// What the author of a policy should know, though no rule need have failed for it.
+	Diagnostics   []*Diagnostic `protobuf:"bytes,6,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -514,6 +517,13 @@ func (x *GenerateResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *GenerateResponse) GetDiagnostics() []*Diagnostic {
+	if x != nil {
+		return x.Diagnostics
+	}
+	return nil
 }
 
 type Action struct {
@@ -610,7 +620,9 @@ type RuleResult struct {
 	Outcome RuleResult_Outcome     `protobuf:"varint,4,opt,name=outcome,proto3,enum=policyc.v1.RuleResult_Outcome" json:"outcome,omitempty"`
 	Message string                 `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
 	// Whether the same call may succeed later.
-	Retryable     bool `protobuf:"varint,6,opt,name=retryable,proto3" json:"retryable,omitempty"`
+	Retryable bool `protobuf:"varint,6,opt,name=retryable,proto3" json:"retryable,omitempty"`
+	// For OUTCOME_ERROR: stable and documented, such as "source-missing".
+	Code          string `protobuf:"bytes,7,opt,name=code,proto3" json:"code,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -685,6 +697,13 @@ func (x *RuleResult) GetRetryable() bool {
 		return x.Retryable
 	}
 	return false
+}
+
+func (x *RuleResult) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
 }
 
 type Records struct {
@@ -772,13 +791,14 @@ const file_policyc_v1_generate_proto_rawDesc = "" +
 	"\fMODE_ENQUEUE\x10\x03B\a\n" +
 	"\x05cause\"$\n" +
 	"\bSnapshot\x12\x18\n" +
-	"\aobjects\x18\x01 \x03(\tR\aobjects\"\xf0\x02\n" +
+	"\aobjects\x18\x01 \x03(\tR\aobjects\"\xaa\x03\n" +
 	"\x10GenerateResponse\x128\n" +
 	"\x05state\x18\x01 \x01(\x0e2\".policyc.v1.GenerateResponse.StateR\x05state\x12,\n" +
 	"\aactions\x18\x02 \x03(\v2\x12.policyc.v1.ActionR\aactions\x120\n" +
 	"\aresults\x18\x03 \x03(\v2\x16.policyc.v1.RuleResultR\aresults\x12-\n" +
 	"\arecords\x18\x04 \x01(\v2\x13.policyc.v1.RecordsR\arecords\x12&\n" +
-	"\x0fnext_page_token\x18\x05 \x01(\tR\rnextPageToken\"k\n" +
+	"\x0fnext_page_token\x18\x05 \x01(\tR\rnextPageToken\x128\n" +
+	"\vdiagnostics\x18\x06 \x03(\v2\x16.policyc.v1.DiagnosticR\vdiagnostics\"k\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSTATE_COMPLETED\x10\x01\x12\x10\n" +
@@ -797,7 +817,7 @@ const file_policyc_v1_generate_proto_rawDesc = "" +
 	"\vVERB_CREATE\x10\x01\x12\x0f\n" +
 	"\vVERB_UPDATE\x10\x02\x12\x0f\n" +
 	"\vVERB_DELETE\x10\x03\x12\r\n" +
-	"\tVERB_KEEP\x10\x04\"\xcd\x02\n" +
+	"\tVERB_KEEP\x10\x04\"\xe1\x02\n" +
 	"\n" +
 	"RuleResult\x12-\n" +
 	"\x06policy\x18\x01 \x01(\v2\x15.policyc.v1.ObjectRefR\x06policy\x12\x12\n" +
@@ -805,7 +825,8 @@ const file_policyc_v1_generate_proto_rawDesc = "" +
 	"\atrigger\x18\x03 \x01(\v2\x15.policyc.v1.ObjectRefR\atrigger\x128\n" +
 	"\aoutcome\x18\x04 \x01(\x0e2\x1e.policyc.v1.RuleResult.OutcomeR\aoutcome\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x06 \x01(\bR\tretryable\"Y\n" +
+	"\tretryable\x18\x06 \x01(\bR\tretryable\x12\x12\n" +
+	"\x04code\x18\a \x01(\tR\x04code\"Y\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fOUTCOME_PASS\x10\x01\x12\x10\n" +
@@ -845,7 +866,8 @@ var file_policyc_v1_generate_proto_goTypes = []any{
 	(*RuleResult)(nil),          // 8: policyc.v1.RuleResult
 	(*Records)(nil),             // 9: policyc.v1.Records
 	(*Event)(nil),               // 10: policyc.v1.Event
-	(*ObjectRef)(nil),           // 11: policyc.v1.ObjectRef
+	(*Diagnostic)(nil),          // 11: policyc.v1.Diagnostic
+	(*ObjectRef)(nil),           // 12: policyc.v1.ObjectRef
 }
 var file_policyc_v1_generate_proto_depIdxs = []int32{
 	10, // 0: policyc.v1.GenerateRequest.event:type_name -> policyc.v1.Event
@@ -855,17 +877,18 @@ var file_policyc_v1_generate_proto_depIdxs = []int32{
 	7,  // 4: policyc.v1.GenerateResponse.actions:type_name -> policyc.v1.Action
 	8,  // 5: policyc.v1.GenerateResponse.results:type_name -> policyc.v1.RuleResult
 	9,  // 6: policyc.v1.GenerateResponse.records:type_name -> policyc.v1.Records
-	2,  // 7: policyc.v1.Action.verb:type_name -> policyc.v1.Action.Verb
-	11, // 8: policyc.v1.Action.target:type_name -> policyc.v1.ObjectRef
-	11, // 9: policyc.v1.Action.policy:type_name -> policyc.v1.ObjectRef
-	11, // 10: policyc.v1.RuleResult.policy:type_name -> policyc.v1.ObjectRef
-	11, // 11: policyc.v1.RuleResult.trigger:type_name -> policyc.v1.ObjectRef
-	3,  // 12: policyc.v1.RuleResult.outcome:type_name -> policyc.v1.RuleResult.Outcome
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	11, // 7: policyc.v1.GenerateResponse.diagnostics:type_name -> policyc.v1.Diagnostic
+	2,  // 8: policyc.v1.Action.verb:type_name -> policyc.v1.Action.Verb
+	12, // 9: policyc.v1.Action.target:type_name -> policyc.v1.ObjectRef
+	12, // 10: policyc.v1.Action.policy:type_name -> policyc.v1.ObjectRef
+	12, // 11: policyc.v1.RuleResult.policy:type_name -> policyc.v1.ObjectRef
+	12, // 12: policyc.v1.RuleResult.trigger:type_name -> policyc.v1.ObjectRef
+	3,  // 13: policyc.v1.RuleResult.outcome:type_name -> policyc.v1.RuleResult.Outcome
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_policyc_v1_generate_proto_init() }

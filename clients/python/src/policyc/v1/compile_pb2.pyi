@@ -531,8 +531,11 @@ class ExplainRequest(google.protobuf.message.Message):
     OPTIONS_FIELD_NUMBER: builtins.int
     EVENT_FIELD_NUMBER: builtins.int
     ADMISSION_REQUEST_FIELD_NUMBER: builtins.int
+    SUBRESOURCE_FIELD_NUMBER: builtins.int
     admission_request: builtins.str
     """An AdmissionReview or its `request`."""
+    subresource: builtins.str
+    """With `event`: the subresource, such as "status" or "exec". The event's objects are then the parent."""
     @property
     def manifests(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Policies to compile first, webhook configurations to take as they are, or both; and the
@@ -550,9 +553,10 @@ class ExplainRequest(google.protobuf.message.Message):
         options: global___CompileOptions | None = ...,
         event: policyc.v1.common_pb2.Event | None = ...,
         admission_request: builtins.str = ...,
+        subresource: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["admission_request", b"admission_request", "event", b"event", "options", b"options", "request", b"request"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["admission_request", b"admission_request", "event", b"event", "manifests", b"manifests", "options", b"options", "request", b"request"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["admission_request", b"admission_request", "event", b"event", "manifests", b"manifests", "options", b"options", "request", b"request", "subresource", b"subresource"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["request", b"request"]) -> typing.Literal["event", "admission_request"] | None: ...
 
 global___ExplainRequest = ExplainRequest
@@ -562,16 +566,22 @@ class ExplainResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ROUTES_FIELD_NUMBER: builtins.int
+    DIAGNOSTICS_FIELD_NUMBER: builtins.int
     @property
     def routes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Route]:
         """Every webhook, in the order in which the API server considers them."""
+
+    @property
+    def diagnostics(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[policyc.v1.common_pb2.Diagnostic]:
+        """What is wrong with the manifests."""
 
     def __init__(
         self,
         *,
         routes: collections.abc.Iterable[global___Route] | None = ...,
+        diagnostics: collections.abc.Iterable[policyc.v1.common_pb2.Diagnostic] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["routes", b"routes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["diagnostics", b"diagnostics", "routes", b"routes"]) -> None: ...
 
 global___ExplainResponse = ExplainResponse
 
@@ -584,11 +594,25 @@ class Route(google.protobuf.message.Message):
     REACHED_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
     RULES_FIELD_NUMBER: builtins.int
+    UNCERTAIN_FIELD_NUMBER: builtins.int
+    DENIED_FIELD_NUMBER: builtins.int
+    TYPE_FIELD_NUMBER: builtins.int
+    PATH_FIELD_NUMBER: builtins.int
     configuration: builtins.str
     webhook: builtins.str
     reached: builtins.bool
     reason: builtins.str
     """The rule, selector or condition that decided."""
+    uncertain: builtins.bool
+    """The answer depends on what Explain cannot know; `reason` says what. `reached` is then true."""
+    denied: builtins.bool
+    """The API server refuses the request without calling the webhook, because a matchCondition fails
+    under failurePolicy Fail.
+    """
+    type: builtins.str
+    """"Mutating" or "Validating"."""
+    path: builtins.str
+    """The webhook's URL path."""
     @property
     def rules(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RuleRef]:
         """The policy rules that ask for this request."""
@@ -601,8 +625,12 @@ class Route(google.protobuf.message.Message):
         reached: builtins.bool = ...,
         reason: builtins.str = ...,
         rules: collections.abc.Iterable[global___RuleRef] | None = ...,
+        uncertain: builtins.bool = ...,
+        denied: builtins.bool = ...,
+        type: builtins.str = ...,
+        path: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["configuration", b"configuration", "reached", b"reached", "reason", b"reason", "rules", b"rules", "webhook", b"webhook"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["configuration", b"configuration", "denied", b"denied", "path", b"path", "reached", b"reached", "reason", b"reason", "rules", b"rules", "type", b"type", "uncertain", b"uncertain", "webhook", b"webhook"]) -> None: ...
 
 global___Route = Route
 

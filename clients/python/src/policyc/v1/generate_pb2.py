@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from policyc.v1 import common_pb2 as policyc_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19policyc/v1/generate.proto\x12\npolicyc.v1\x1a\x17policyc/v1/common.proto\"\xd1\x02\n\x0fGenerateRequest\x12\x10\n\x08policies\x18\x01 \x03(\t\x12\x18\n\x0eupdate_request\x18\x02 \x01(\tH\x00\x12\"\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x11.policyc.v1.EventH\x00\x12\x1b\n\x11\x61\x64mission_request\x18\x04 \x01(\tH\x00\x12&\n\x08snapshot\x18\x05 \x01(\x0b\x32\x14.policyc.v1.Snapshot\x12.\n\x04mode\x18\x06 \x01(\x0e\x32 .policyc.v1.GenerateRequest.Mode\x12\r\n\x05\x61\x64opt\x18\x07 \x01(\x08\x12\x12\n\npage_token\x18\x08 \x01(\t\"M\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\r\n\tMODE_PLAN\x10\x01\x12\x0e\n\nMODE_APPLY\x10\x02\x12\x10\n\x0cMODE_ENQUEUE\x10\x03\x42\x07\n\x05\x63\x61use\"\x1b\n\x08Snapshot\x12\x0f\n\x07objects\x18\x01 \x03(\t\"\xbf\x02\n\x10GenerateResponse\x12\x31\n\x05state\x18\x01 \x01(\x0e\x32\".policyc.v1.GenerateResponse.State\x12#\n\x07\x61\x63tions\x18\x02 \x03(\x0b\x32\x12.policyc.v1.Action\x12\'\n\x07results\x18\x03 \x03(\x0b\x32\x16.policyc.v1.RuleResult\x12$\n\x07records\x18\x04 \x01(\x0b\x32\x13.policyc.v1.Records\x12\x17\n\x0fnext_page_token\x18\x05 \x01(\t\"k\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTATE_COMPLETED\x10\x01\x12\x10\n\x0cSTATE_FAILED\x10\x02\x12\x11\n\rSTATE_SKIPPED\x10\x03\x12\x11\n\rSTATE_PENDING\x10\x04\"\x8c\x02\n\x06\x41\x63tion\x12%\n\x04verb\x18\x01 \x01(\x0e\x32\x17.policyc.v1.Action.Verb\x12%\n\x06target\x18\x02 \x01(\x0b\x32\x15.policyc.v1.ObjectRef\x12\x0e\n\x06object\x18\x03 \x01(\t\x12%\n\x06policy\x18\x04 \x01(\x0b\x32\x15.policyc.v1.ObjectRef\x12\x0c\n\x04rule\x18\x05 \x01(\t\x12\x0f\n\x07\x61pplied\x18\x06 \x01(\x08\"^\n\x04Verb\x12\x14\n\x10VERB_UNSPECIFIED\x10\x00\x12\x0f\n\x0bVERB_CREATE\x10\x01\x12\x0f\n\x0bVERB_UPDATE\x10\x02\x12\x0f\n\x0bVERB_DELETE\x10\x03\x12\r\n\tVERB_KEEP\x10\x04\"\x99\x02\n\nRuleResult\x12%\n\x06policy\x18\x01 \x01(\x0b\x32\x15.policyc.v1.ObjectRef\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12&\n\x07trigger\x18\x03 \x01(\x0b\x32\x15.policyc.v1.ObjectRef\x12/\n\x07outcome\x18\x04 \x01(\x0e\x32\x1e.policyc.v1.RuleResult.Outcome\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x11\n\tretryable\x18\x06 \x01(\x08\"Y\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x10\n\x0cOUTCOME_PASS\x10\x01\x12\x10\n\x0cOUTCOME_SKIP\x10\x02\x12\x11\n\rOUTCOME_ERROR\x10\x03\":\n\x07Records\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x03(\t\x12\x0f\n\x07reports\x18\x03 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19policyc/v1/generate.proto\x12\npolicyc.v1\x1a\x17policyc/v1/common.proto\"\xd1\x02\n\x0fGenerateRequest\x12\x10\n\x08policies\x18\x01 \x03(\t\x12\x18\n\x0eupdate_request\x18\x02 \x01(\tH\x00\x12\"\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x11.policyc.v1.EventH\x00\x12\x1b\n\x11\x61\x64mission_request\x18\x04 \x01(\tH\x00\x12&\n\x08snapshot\x18\x05 \x01(\x0b\x32\x14.policyc.v1.Snapshot\x12.\n\x04mode\x18\x06 \x01(\x0e\x32 .policyc.v1.GenerateRequest.Mode\x12\r\n\x05\x61\x64opt\x18\x07 \x01(\x08\x12\x12\n\npage_token\x18\x08 \x01(\t\"M\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\r\n\tMODE_PLAN\x10\x01\x12\x0e\n\nMODE_APPLY\x10\x02\x12\x10\n\x0cMODE_ENQUEUE\x10\x03\x42\x07\n\x05\x63\x61use\"\x1b\n\x08Snapshot\x12\x0f\n\x07objects\x18\x01 \x03(\t\"\xec\x02\n\x10GenerateResponse\x12\x31\n\x05state\x18\x01 \x01(\x0e\x32\".policyc.v1.GenerateResponse.State\x12#\n\x07\x61\x63tions\x18\x02 \x03(\x0b\x32\x12.policyc.v1.Action\x12\'\n\x07results\x18\x03 \x03(\x0b\x32\x16.policyc.v1.RuleResult\x12$\n\x07records\x18\x04 \x01(\x0b\x32\x13.policyc.v1.Records\x12\x17\n\x0fnext_page_token\x18\x05 \x01(\t\x12+\n\x0b\x64iagnostics\x18\x06 \x03(\x0b\x32\x16.policyc.v1.Diagnostic\"k\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTATE_COMPLETED\x10\x01\x12\x10\n\x0cSTATE_FAILED\x10\x02\x12\x11\n\rSTATE_SKIPPED\x10\x03\x12\x11\n\rSTATE_PENDING\x10\x04\"\x8c\x02\n\x06\x41\x63tion\x12%\n\x04verb\x18\x01 \x01(\x0e\x32\x17.policyc.v1.Action.Verb\x12%\n\x06target\x18\x02 \x01(\x0b\x32\x15.policyc.v1.ObjectRef\x12\x0e\n\x06object\x18\x03 \x01(\t\x12%\n\x06policy\x18\x04 \x01(\x0b\x32\x15.policyc.v1.ObjectRef\x12\x0c\n\x04rule\x18\x05 \x01(\t\x12\x0f\n\x07\x61pplied\x18\x06 \x01(\x08\"^\n\x04Verb\x12\x14\n\x10VERB_UNSPECIFIED\x10\x00\x12\x0f\n\x0bVERB_CREATE\x10\x01\x12\x0f\n\x0bVERB_UPDATE\x10\x02\x12\x0f\n\x0bVERB_DELETE\x10\x03\x12\r\n\tVERB_KEEP\x10\x04\"\xa7\x02\n\nRuleResult\x12%\n\x06policy\x18\x01 \x01(\x0b\x32\x15.policyc.v1.ObjectRef\x12\x0c\n\x04rule\x18\x02 \x01(\t\x12&\n\x07trigger\x18\x03 \x01(\x0b\x32\x15.policyc.v1.ObjectRef\x12/\n\x07outcome\x18\x04 \x01(\x0e\x32\x1e.policyc.v1.RuleResult.Outcome\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x11\n\tretryable\x18\x06 \x01(\x08\x12\x0c\n\x04\x63ode\x18\x07 \x01(\t\"Y\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x10\n\x0cOUTCOME_PASS\x10\x01\x12\x10\n\x0cOUTCOME_SKIP\x10\x02\x12\x11\n\rOUTCOME_ERROR\x10\x03\":\n\x07Records\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0e\n\x06\x65vents\x18\x02 \x03(\t\x12\x0f\n\x07reports\x18\x03 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,17 +39,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SNAPSHOT']._serialized_start=406
   _globals['_SNAPSHOT']._serialized_end=433
   _globals['_GENERATERESPONSE']._serialized_start=436
-  _globals['_GENERATERESPONSE']._serialized_end=755
-  _globals['_GENERATERESPONSE_STATE']._serialized_start=648
-  _globals['_GENERATERESPONSE_STATE']._serialized_end=755
-  _globals['_ACTION']._serialized_start=758
-  _globals['_ACTION']._serialized_end=1026
-  _globals['_ACTION_VERB']._serialized_start=932
-  _globals['_ACTION_VERB']._serialized_end=1026
-  _globals['_RULERESULT']._serialized_start=1029
-  _globals['_RULERESULT']._serialized_end=1310
-  _globals['_RULERESULT_OUTCOME']._serialized_start=1221
-  _globals['_RULERESULT_OUTCOME']._serialized_end=1310
-  _globals['_RECORDS']._serialized_start=1312
-  _globals['_RECORDS']._serialized_end=1370
+  _globals['_GENERATERESPONSE']._serialized_end=800
+  _globals['_GENERATERESPONSE_STATE']._serialized_start=693
+  _globals['_GENERATERESPONSE_STATE']._serialized_end=800
+  _globals['_ACTION']._serialized_start=803
+  _globals['_ACTION']._serialized_end=1071
+  _globals['_ACTION_VERB']._serialized_start=977
+  _globals['_ACTION_VERB']._serialized_end=1071
+  _globals['_RULERESULT']._serialized_start=1074
+  _globals['_RULERESULT']._serialized_end=1369
+  _globals['_RULERESULT_OUTCOME']._serialized_start=1280
+  _globals['_RULERESULT_OUTCOME']._serialized_end=1369
+  _globals['_RECORDS']._serialized_start=1371
+  _globals['_RECORDS']._serialized_end=1429
 # @@protoc_insertion_point(module_scope)

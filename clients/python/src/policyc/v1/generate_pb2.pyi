@@ -80,7 +80,9 @@ class GenerateRequest(google.protobuf.message.Message):
     def event(self) -> policyc.v1.common_pb2.Event: ...
     @property
     def snapshot(self) -> global___Snapshot:
-        """When set, it stands in for the cluster, which is then neither read nor written."""
+        """When set, it stands in for the cluster, which is then neither read nor written. A server with no
+        cluster needs one, if only an empty one.
+        """
 
     def __init__(
         self,
@@ -154,6 +156,7 @@ class GenerateResponse(google.protobuf.message.Message):
     RESULTS_FIELD_NUMBER: builtins.int
     RECORDS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    DIAGNOSTICS_FIELD_NUMBER: builtins.int
     state: global___GenerateResponse.State.ValueType
     next_page_token: builtins.str
     """Set when the change concerns more objects than fit one response."""
@@ -167,6 +170,10 @@ class GenerateResponse(google.protobuf.message.Message):
         the cause is an UpdateRequest.
         """
 
+    @property
+    def diagnostics(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[policyc.v1.common_pb2.Diagnostic]:
+        """What the author of a policy should know, though no rule need have failed for it."""
+
     def __init__(
         self,
         *,
@@ -175,9 +182,10 @@ class GenerateResponse(google.protobuf.message.Message):
         results: collections.abc.Iterable[global___RuleResult] | None = ...,
         records: global___Records | None = ...,
         next_page_token: builtins.str = ...,
+        diagnostics: collections.abc.Iterable[policyc.v1.common_pb2.Diagnostic] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["records", b"records"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["actions", b"actions", "next_page_token", b"next_page_token", "records", b"records", "results", b"results", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["actions", b"actions", "diagnostics", b"diagnostics", "next_page_token", b"next_page_token", "records", b"records", "results", b"results", "state", b"state"]) -> None: ...
 
 global___GenerateResponse = GenerateResponse
 
@@ -264,11 +272,14 @@ class RuleResult(google.protobuf.message.Message):
     OUTCOME_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     RETRYABLE_FIELD_NUMBER: builtins.int
+    CODE_FIELD_NUMBER: builtins.int
     rule: builtins.str
     outcome: global___RuleResult.Outcome.ValueType
     message: builtins.str
     retryable: builtins.bool
     """Whether the same call may succeed later."""
+    code: builtins.str
+    """For OUTCOME_ERROR: stable and documented, such as "source-missing"."""
     @property
     def policy(self) -> policyc.v1.common_pb2.ObjectRef: ...
     @property
@@ -282,9 +293,10 @@ class RuleResult(google.protobuf.message.Message):
         outcome: global___RuleResult.Outcome.ValueType = ...,
         message: builtins.str = ...,
         retryable: builtins.bool = ...,
+        code: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["policy", b"policy", "trigger", b"trigger"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["message", b"message", "outcome", b"outcome", "policy", b"policy", "retryable", b"retryable", "rule", b"rule", "trigger", b"trigger"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message", "outcome", b"outcome", "policy", b"policy", "retryable", b"retryable", "rule", b"rule", "trigger", b"trigger"]) -> None: ...
 
 global___RuleResult = RuleResult
 
