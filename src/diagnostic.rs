@@ -98,6 +98,14 @@ impl Diagnostic {
         Self { field: field.into(), ..self }
     }
 
+    /// Adds itself to one object's findings, unless they have it or ten of its code. More would only
+    /// bury the others, and let one object fill a response.
+    pub fn add_to(self, findings: &mut Vec<Self>) {
+        if findings.iter().filter(|other| other.code == self.code).count() < 10 && !findings.contains(&self) {
+            findings.push(self);
+        }
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }

@@ -214,15 +214,32 @@ fn the_policy_that_causes_a_lock_out_is_warned_and_workload_policies_are_not() {
 
 #[test]
 fn a_policy_past_the_limit_is_routed_everything_in_its_own_namespace() {
-    let names = |prefix| (0..200).map(|index| format!("{prefix}{index}")).collect::<Vec<_>>();
-    let mut huge = cel("NamespacedValidatingPolicy", "a/p", "secrets", "", "");
-    let rule = &mut huge["spec"]["matchConstraints"]["resourceRules"][0];
-    (rule["apiGroups"], rule["apiVersions"], rule["resources"]) =
-        (names("g.").into(), names("v").into(), names("r").into());
-    let routed = Routed::new(&[huge]);
+    let resources: Vec<_> = (0..21_000).map(|index| format!("r{index}")).collect();
+    let routed = Routed::new(&[cel("NamespacedValidatingPolicy", "a/p", &resources.join(","), "", "")]);
     assert!(routed.codes(0).contains(&"policy-too-large"));
     routed
         .expect(&[change("CREATE v1/Secret a/x")], &["CREATE v1/Secret b/x", "CREATE v1/Node n"].map(change));
+}
+
+#[test]
+fn a_rule_with_too_many_combinations_is_routed_from_every_group() {
+    let names = |prefix| (0..200).map(|index| format!("{prefix}{index}")).collect::<Vec<_>>();
+    let mut policy = cel("ValidatingPolicy", "p", "secrets", "", "");
+    let rule = &mut policy["spec"]["matchConstraints"]["resourceRules"][0];
+    (rule["apiGroups"], rule["apiVersions"]) = (names("g").into(), names("v").into());
+    let routed = Routed::new(&[policy]);
+    assert_eq!(routed.codes(0), ["policy-too-large"]);
+    routed.expect(&[change("CREATE v1/Secret a/x")], &[change("CREATE v1/Pod a/x")]);
+}
+
+#[test]
+fn exclusions_that_would_cost_too_much_are_passed_over() {
+    let block = |index| json!({"resources": {"kinds": ["Secret"], "namespaces": [format!("n{index}")]}});
+    let mut policy = denying("p", "kinds: [Secret]");
+    let rule = &mut policy["spec"]["rules"][0];
+    (rule["match"]["any"], rule["exclude"]["any"]) =
+        ((0..5000).map(block).collect(), (1..5000).map(block).collect());
+    Routed::new(&[policy]).expect(&[change("CREATE v1/Secret n0/x")], &[change("CREATE v1/Secret other/x")]);
 }
 
 #[test]

@@ -114,10 +114,7 @@ impl Lowered {
         let mut demands: Vec<_> = self.claims.iter().flat_map(|claim| &claim.demands).collect();
         let own = demands.len() * 200 + self.diagnostics.len() * 400;
         demands.dedup_by(|left, right| Arc::ptr_eq(&left.filter, &right.filter));
-        own + demands
-            .iter()
-            .map(|it| it.filter.namespace.heap_bytes() + it.filter.object.heap_bytes())
-            .sum::<usize>()
+        own + demands.iter().map(|it| it.filter.size() * 500).sum::<usize>()
     }
 }
 

@@ -219,9 +219,9 @@ impl Selector {
         terms
     }
 
-    pub fn heap_bytes(&self) -> usize {
-        let tree_node = 400;
-        self.0.values().map(|values| 3 * tree_node + values.listed.len() * 64).sum()
+    /// How many keys and values it lists.
+    fn size(&self) -> usize {
+        self.0.values().map(|values| 1 + values.listed.len()).sum()
     }
 }
 
@@ -247,6 +247,10 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub fn size(&self) -> usize {
+        self.namespace.size() + self.object.size()
+    }
+
     pub fn accepts_all(&self) -> bool {
         self.namespace.accepts_all() && self.object.accepts_all()
     }

@@ -22,6 +22,9 @@ use crate::policy::PolicyKind;
 /// Kind, group, namespace and name: a policy is the same one in every version.
 type Key = (&'static str, &'static str, String, String);
 
+/// How many objects that are passed over one update tells of.
+const MAX_PASSED_OVER: usize = 1000;
+
 pub struct PolicySet {
     context: Context,
     /// Without the set's own definitions.
@@ -112,7 +115,10 @@ impl PolicySet {
                 self.crds.insert(ObjectRef::of(&definition).name, definition);
                 self.pending.catalog = true;
             }
-            Item::PassedOver(why) => self.pending.diagnostics.push(*why),
+            Item::PassedOver(why) => {
+                let has_room = self.pending.diagnostics.len() < MAX_PASSED_OVER;
+                self.pending.diagnostics.extend(has_room.then_some(*why));
+            }
         }
         Ok(())
     }

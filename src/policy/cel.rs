@@ -58,6 +58,8 @@ impl Scope {
     }
 }
 
+const MAX_COMBINATIONS_PER_NAME: usize = 20;
+
 const SPEC_KEYS: [&str; 22] = [
     "matchConstraints",
     "validations",
@@ -125,7 +127,7 @@ pub(super) fn read(root: &Field<'_>, family: Family) -> (WebhookSettings, Body) 
     let controllers = pod_controllers.get("controllers");
     let synchronize = evaluation.get("synchronize");
     let policy = CelPolicy {
-        rules: rules.items().map(|item| ResourceRule::read(&item)).collect(),
+        rules: rules.items().map(|item| ResourceRule::read(&item).bounded(&item)).collect(),
         excluded: constraints.get("excludeResourceRules").items().map(exclusion).collect(),
         namespace_selector: read_selector(&constraints.get("namespaceSelector"), false),
         object_selector: read_selector(&constraints.get("objectSelector"), false),
@@ -139,6 +141,19 @@ pub(super) fn read(root: &Field<'_>, family: Family) -> (WebhookSettings, Body) 
 }
 
 impl ResourceRule {
+    /// A rule stands for every combination of its lists, so a short text could fill the memory.
+    fn bounded(self, field: &Field<'_>) -> Self {
+        let lengths = [self.groups.len(), self.versions.len(), self.resources.len()];
+        if lengths.into_iter().fold(1, usize::saturating_mul)
+            <= MAX_COMBINATIONS_PER_NAME * lengths.iter().sum::<usize>()
+        {
+            return self;
+        }
+        let message = "the rule's lists make too many combinations, so its resources are routed from every group and version";
+        field.warning("policy-too-large", message);
+        Self { groups: vec!["*".to_owned()], versions: vec!["*".to_owned()], ..self }
+    }
+
     fn read(field: &Field<'_>) -> Self {
         field.expect_keys(&["apiGroups", "apiVersions", "resources", "operations", "scope", "resourceNames"]);
         let required = |key: &str, otherwise: Option<&str>| {

@@ -6,9 +6,6 @@ use std::cell::{Cell, RefCell};
 use super::tree::Node;
 use crate::diagnostic::{Diagnostic, ObjectRef, nearest};
 
-/// More would only bury the first ones, and let one policy fill a response.
-const MAX_FINDINGS: usize = 20;
-
 #[derive(Default)]
 pub struct Findings {
     found: RefCell<Vec<Diagnostic>>,
@@ -22,11 +19,7 @@ impl Findings {
 
     fn add(&self, finding: Diagnostic) {
         self.doubts.set(self.doubts.get() + 1);
-        let mut found = self.found.borrow_mut();
-        let is_first_error = finding.is_error() && !found.iter().any(Diagnostic::is_error);
-        if (found.len() < MAX_FINDINGS || is_first_error) && !found.contains(&finding) {
-            found.push(finding);
-        }
+        finding.add_to(&mut self.found.borrow_mut());
     }
 }
 

@@ -36,7 +36,11 @@ fn demand_classic(job: &mut Job<'_, '_>, policy: &ClassicPolicy) {
             let generated = generate.iter().flat_map(|it| &it.kinds).map(|it| it.kind.as_str());
             let generated = generated.map(|kind| (kind, Operations::ALL - Operations::CONNECT, false));
             for (kind, operations, is_default) in matched(variant, defaults).into_iter().chain(generated) {
-                for target in &job.kinds.resolve(kind).as_kyverno {
+                let resolution = job.kinds.resolve(kind);
+                if !job.may_name(resolution.as_kyverno.len()) {
+                    return;
+                }
+                for target in &resolution.as_kyverno {
                     // Kyverno gives a mutation no CONNECT, and so never sees the exec that it names.
                     let drops_connect = is_default && defaults != Operations::ALL && !target.may_connect();
                     let operations =

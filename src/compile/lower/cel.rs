@@ -3,7 +3,7 @@
 use std::ops::BitAnd;
 use std::sync::Arc;
 
-use super::{Job, MAX_DEMANDS, follow_up_operations, for_follow_up, in_namespaces};
+use super::{Job, follow_up_operations, for_follow_up, in_namespaces};
 use crate::admission::names;
 use crate::catalog::Source;
 use crate::compile::demand::{Origin, Stage};
@@ -59,21 +59,25 @@ pub fn demand(job: &mut Job<'_, '_>, cel: &CelPolicy) -> bool {
         .flat_map(|rule| written_targets(rule).map(move |target| (target, rule)))
         .take(MAX_EXCLUDED_TARGETS)
         .collect();
+    let excluded_size: usize = excluded.iter().map(|(_, rule)| 1 + rule.names.len()).sum();
     let synchronizes = cel.synchronize && policy.kind.family == Family::Generating;
     for &stage in stages(policy, cel) {
         let mut filters = [const { None }; 3];
-        for (count, (written, rule, origin)) in targets(policy, cel).enumerate() {
-            if count >= MAX_DEMANDS || job.is_full() {
-                job.is_too_large = true;
+        for (written, rule, origin) in targets(policy, cel) {
+            if !job.may_name(1) {
                 return true;
             }
             for target in scoped(job, written, origin) {
                 let place = target.place();
                 let filter =
                     filters[place as usize].get_or_insert_with(|| filter(job, cel, place, stage)).clone();
-                let Some(filter) = filter.and_then(|filter| with_names(filter, rule, place, stage)) else {
-                    continue;
+                let Some(filter) = filter else { continue };
+                let effort = filter.size() + rule.names.len() + excluded_size;
+                let (filter, excluded) = match job.affords(effort) {
+                    true => (with_names(filter, rule, place, stage), excluded.as_slice()),
+                    false => (Some(Arc::clone(&job.confinement)), &[][..]),
                 };
+                let Some(filter) = filter else { continue };
                 let target = Arc::new(target);
                 let covering: Vec<_> =
                     excluded.iter().filter(|(it, _)| it.covers(&target)).map(|it| it.1).collect();

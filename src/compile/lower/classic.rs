@@ -4,7 +4,7 @@ use std::ops::BitAnd;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Job, MAX_DEMANDS, follow_up_operations, for_follow_up, in_namespaces, terms};
+use super::{Job, follow_up_operations, for_follow_up, in_namespaces, terms};
 use crate::admission::names;
 use crate::catalog::split_api_version;
 use crate::compile::demand::{Origin, Stage};
@@ -17,9 +17,8 @@ use crate::policy::controllers::{ANNOTATION, Derivation, lists_pod};
 use crate::policy::filter::{Block, Form, Match};
 use crate::policy::{ClassicPolicy, Operations, allowed_by_cel};
 
-/// Past these, exclusions and intersections are passed over, which only routes more.
+/// An exclusion that would cut a filter into more parts is passed over, which only routes more.
 const MAX_ALTERNATIVES: usize = 16;
-const MAX_COMPARISONS: usize = 100_000;
 
 /// Every generated object has this label, whichever engine made it.
 const GENERATED_LABEL: &str = "generate.kyverno.io/policy-name";
@@ -150,6 +149,10 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
     fn run(mut self) {
         let rule = self.variant.rule;
         let exclusions = self.exclusions();
+        let weigh = |(block, kinds): &(&Block, Vec<Rc<Resolution>>)| {
+            terms::size(block) + kinds.iter().map(|it| it.named.len()).sum::<usize>()
+        };
+        let exclusions_size: usize = exclusions.iter().flatten().map(weigh).sum();
         let synchronizes =
             self.stage == Stage::Validating && rule.generate.as_ref().is_some_and(|it| it.synchronize);
         for blocks in alternatives(&rule.matches) {
@@ -163,11 +166,6 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
                 .reduce(BitAnd::bitand);
             let mut operations = listed.unwrap_or(self.defaults) & self.allowed;
             let targets = self.targets(blocks);
-            let exclusion_targets: usize =
-                exclusions.iter().flatten().flat_map(|it| &it.1).map(|it| it.named.len()).sum();
-            let is_affordable =
-                targets.len().pow(2) * (exclusion_targets + exclusions.len()) <= MAX_COMPARISONS * 100;
-            let exclusions = if is_affordable { exclusions.as_slice() } else { &[] };
             if synchronizes {
                 operations = operations - follow_up_operations();
             }
@@ -181,11 +179,11 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
                 };
                 // The engine takes any kind called Namespace for a namespace, and tests its name.
                 let is_namesake = target.resource == "namespaces" && place == Place::Namespaced;
-                let (filter, exclusions) = if is_namesake {
-                    (Arc::clone(&self.job.confinement), &[][..])
-                } else {
-                    (filter, exclusions)
-                };
+                let keeps_filter = !is_namesake && self.job.affords(filter.size());
+                let filter = if keeps_filter { filter } else { Arc::clone(&self.job.confinement) };
+                let effort = exclusions_size + exclusions.len() * (filter.size() + targets.len());
+                let exclusions =
+                    if keeps_filter && self.job.affords(effort) { exclusions.as_slice() } else { &[] };
                 let applying: Vec<_> =
                     exclusions.iter().filter_map(|it| self.excluded(it, target, &targets)).collect();
                 self.ask(target, operations, &filter, &applying, false);
@@ -213,15 +211,15 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
         for block in blocks.iter().filter(|block| !block.kinds.is_empty()) {
             let mut named = Targets::new();
             for kind in self.variant.matched_kinds(block) {
-                named.extend(self.job.kinds.resolve(kind).routed.iter().cloned());
-                if named.len() > MAX_DEMANDS {
-                    self.job.is_too_large = true;
+                let resolution = self.job.kinds.resolve(kind);
+                if !self.job.may_name(resolution.routed.len()) {
                     return Targets::new();
                 }
+                named.extend(resolution.routed.iter().cloned());
             }
             common = Some(match common {
                 None => named,
-                Some(so_far) if so_far.len() * named.len() > MAX_COMPARISONS => so_far,
+                Some(so_far) if !self.job.affords(so_far.len() * named.len()) => so_far,
                 Some(so_far) => {
                     let mut both: Vec<_> =
                         so_far.iter().flat_map(|a| named.iter().filter_map(|b| a.meet(b))).collect();
@@ -236,7 +234,8 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
 
     fn filter(&self, blocks: &[Block], place: Place) -> Option<Arc<Filter>> {
         let generates = self.variant.rule.generate.is_some();
-        let mut filtering = blocks.iter().filter(|block| terms::has_filter(block));
+        // Leaving a block's terms out only routes more.
+        let mut filtering = blocks.iter().filter(|block| terms::has_filter(block)).take(MAX_ALTERNATIVES);
         filtering.try_fold(Arc::clone(&self.job.confinement), |so_far, block| {
             so_far.and(&terms::at_least(block, place, self.stage, generates)?).map(Arc::new)
         })
@@ -309,6 +308,9 @@ fn demand_generated(job: &mut Job<'_, '_>, generated: &GeneratedKind, origin: Or
     let resolution =
         job.kinds.resolve(&if has_group { format!("{group}/*/{kind}") } else { kind.to_owned() });
     report(job, &resolution, || generated.field.clone());
+    if !job.may_name(resolution.routed.len()) {
+        return;
+    }
 
     let confined = |job: &Job<'_, '_>, filter: Option<Filter>| job.confinement.and(&filter?).map(Arc::new);
     let generated_objects =

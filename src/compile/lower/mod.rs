@@ -21,7 +21,9 @@ use crate::policy::{Body, FailurePolicy, Family, Operations, Policy};
 
 /// A policy that asks for more is routed everything instead.
 pub const MAX_DEMANDS: usize = 20_000;
-const MAX_DIAGNOSTICS: usize = 40;
+/// The values that one policy's filters and exclusions may copy or compare. Past that they are passed
+/// over, which only routes more.
+const MAX_EFFORT: usize = 100_000;
 
 pub static UNFILTERED: LazyLock<Arc<Filter>> = LazyLock::new(Arc::default);
 
@@ -43,8 +45,9 @@ struct Job<'a, 'b> {
     diagnostics: Vec<Diagnostic>,
     /// Whether a demand was dropped because all of it is exempt.
     met_exemption: bool,
-    /// Whether the policy names more than [`MAX_DEMANDS`] targets.
-    is_too_large: bool,
+    /// How many targets the policy has named so far.
+    named: usize,
+    effort: usize,
 }
 
 impl<'a> Lowerer<'a> {
@@ -68,7 +71,8 @@ impl<'a> Lowerer<'a> {
             demands: Default::default(),
             diagnostics: policy.diagnostics.clone(),
             met_exemption: false,
-            is_too_large: false,
+            named: 0,
+            effort: 0,
         };
         job.run()
     }
@@ -112,7 +116,7 @@ impl Job<'_, '_> {
             _ if self.is_full() => {}
             Narrowing::Full => {}
             Narrowing::Kyverno => {
-                self.demands = Default::default();
+                (self.demands, self.named) = Default::default();
                 as_kyverno::demand(self);
             }
             Narrowing::None => {
@@ -135,8 +139,20 @@ impl Job<'_, '_> {
         resolves
     }
 
+    fn affords(&mut self, effort: usize) -> bool {
+        let is_affordable = effort <= MAX_EFFORT - self.effort;
+        self.effort += if is_affordable { effort } else { 0 };
+        is_affordable
+    }
+
+    /// Counts further targets, and tells whether the policy is still within the limit.
+    fn may_name(&mut self, targets: usize) -> bool {
+        self.named += targets;
+        !self.is_full()
+    }
+
     fn is_full(&self) -> bool {
-        self.is_too_large || self.demands[0].len() + self.demands[1].len() >= MAX_DEMANDS
+        self.named > MAX_DEMANDS || self.demands[0].len() + self.demands[1].len() >= MAX_DEMANDS
     }
 
     fn demand_everything(&mut self) {
@@ -150,7 +166,7 @@ impl Job<'_, '_> {
                 self.policy.kind.family != Family::Mutating,
             ),
         };
-        (self.demands, self.is_too_large) = Default::default();
+        (self.demands, self.named) = Default::default();
         let filter = Arc::clone(&self.confinement);
         for (stage, _) in
             [(Stage::Validating, validates), (Stage::Mutating, mutates)].into_iter().filter(|it| it.1)
@@ -232,13 +248,7 @@ impl Job<'_, '_> {
     }
 
     fn report(&mut self, diagnostic: Diagnostic) {
-        let is_first_error = diagnostic.is_error() && !self.diagnostics.iter().any(Diagnostic::is_error);
-        let diagnostic = diagnostic.about(self.policy.reference.clone());
-        if (self.diagnostics.len() < MAX_DIAGNOSTICS || is_first_error)
-            && !self.diagnostics.contains(&diagnostic)
-        {
-            self.diagnostics.push(diagnostic);
-        }
+        diagnostic.about(self.policy.reference.clone()).add_to(&mut self.diagnostics);
     }
 
     /// Warns of a policy that gets no request, or a request for every kind.

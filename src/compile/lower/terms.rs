@@ -23,6 +23,14 @@ pub fn has_filter(block: &Block) -> bool {
         || block.namespace_selector.is_some()
 }
 
+/// How many values the block's filter would list.
+pub fn size(block: &Block) -> usize {
+    let selectors = [&block.selector, &block.namespace_selector].into_iter().flatten();
+    let in_selectors: usize =
+        selectors.flat_map(|it| selector::terms(it)).map(|term| 1 + term.values.len()).sum();
+    1 + block.namespaces.len() + block.names.len() + in_selectors
+}
+
 /// A filter that accepts all that the block matches; `None` if it matches nothing there.
 pub fn at_least(block: &Block, place: Place, stage: Stage, generates: bool) -> Option<Filter> {
     let namespace = match place {
