@@ -42,7 +42,7 @@ pub fn call<'a>(context: &Context, name: &str, arguments: &[Value<'a>]) -> Answe
 fn matches<'t>(regex: &Regex, text: &'t str, budget: &Budget) -> impl Iterator<Item = Result<Captures<'t>>> {
     regex
         .captures_iter(text)
-        .map(|found| budget.scan((text.len() - found.get_match().end()) / 4).map(|()| found))
+        .map(|found| budget.scan((text.len() - found.get_match().end()) / 2).map(|()| found))
 }
 
 fn with_one_group(regex: &Regex) -> Result<&Regex> {

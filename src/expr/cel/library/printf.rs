@@ -28,6 +28,8 @@ pub fn format(mut format: &str, arguments: &List, budget: &Budget) -> Result<Str
             '%' => "%".to_owned(),
             verb => clause(verb, precision, &arguments.next().or_fail("too few arguments")?, budget)?,
         };
+        // Writing out a large double is slow.
+        budget.step(text.len() / 4)?;
         budget.append(&mut result, &text)?;
         format = rest.as_str();
     }
@@ -93,7 +95,10 @@ fn nested(value: &Value, budget: &Budget) -> Result<String> {
     Ok(match value {
         Str(_) => quote(&text),
         Bytes(_) => format!("b{}", quote(&text)),
-        Double(number) if number.is_finite() => format!("{number:.6}"),
+        Double(number) if number.is_finite() => {
+            let digits = format!("{number:.6}");
+            budget.step(digits.len() / 4).map(|()| digits)?
+        }
         Double(_) => quote(&text),
         Value::Duration(_) => format!("duration({})", quote(&text)),
         Value::Timestamp(_) => format!("timestamp({})", quote(&text)),
