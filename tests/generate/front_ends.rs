@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::Code;
 
-use crate::rig::{Rig, cluster_policy, data_block, namespace};
-use crate::support::{self, Sidecar};
+use crate::rig::{Rig, cluster_policy, data_block, generating_policy, namespace};
+use crate::support::{self, ApiServer, Sidecar, Webhook};
 
 fn policy() -> Value {
     cluster_policy(
@@ -158,4 +158,48 @@ fn the_diff_shows_what_changes_and_masks_secrets() {
         .replace(r#"{"data":{"tier"#, r#"{"stringData":{"tier"#);
     let diff = command(&serde_json::from_str(&secret).unwrap(), &shop(), &[], &["--diff"]).success();
     assert!(diff.contains("***") && !diff.contains("gold") && !diff.contains("Z29sZA"), "{diff}");
+}
+
+#[tokio::test]
+#[ignore = "needs an API server: run scripts/test-cluster"]
+async fn a_plan_reads_the_cluster_and_calls_only_allowed_hosts() {
+    let api = ApiServer::start().await;
+    api.install_kyverno_crds(&["clusterpolicies"]).await;
+    let shop = api.create(&shop()).await;
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("policy.json");
+    let mut existing = policy();
+    existing["spec"]["generateExisting"] = true.into();
+    existing["spec"]["rules"][0]["match"]["any"][0]["resources"]["names"] = json!(["shop"]);
+    fs::write(&file, existing.to_string()).unwrap();
+    let file = file.to_str().unwrap();
+    let diff =
+        support::run(&["generate", file, "--trigger", file, "--kubeconfig", api.kubeconfig(), "--diff"], "");
+    assert!(diff.success().contains("create ConfigMap shop/out\n"));
+
+    let service = Webhook::answering(async |call| json!({"echo": call.review["name"]})).await;
+    let answer = format!(
+        "http.Client({}).Post('{}', {{'name': object.metadata.name}}).response.echo",
+        json!(service.ca_bundle),
+        service.url
+    );
+    let apply = format!(
+        "generator.apply('shop', [{{'apiVersion': 'v1', 'kind': 'Secret', 'metadata': {{'name': {answer}}}}}])"
+    );
+    let policies = vec![generating_policy(&apply, json!({})).to_string()];
+    let call = pb::GenerateRequest { policies, snapshot: None, ..request(created(&shop), &[]) };
+    let closed = Sidecar::for_cluster(&api, &[]).await;
+    assert_eq!(
+        closed.client().generate(call.clone()).await.unwrap().into_inner().results[0].code,
+        "read-refused"
+    );
+    assert!(service.take_calls().is_empty());
+    let open = Sidecar::for_cluster(&api, &["--allow-host", "127.0.0.1"]).await;
+    let response = open.client().generate(call).await.unwrap().into_inner();
+    assert_eq!(
+        response.actions.first().and_then(|action| action.target.as_ref()).map(|target| &*target.name),
+        Some("shop"),
+        "{response:?}"
+    );
+    assert_eq!(api.get("/api/v1/namespaces/shop/secrets/shop").await, None);
 }

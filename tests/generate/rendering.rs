@@ -290,3 +290,31 @@ fn labels_that_are_not_all_strings_are_dropped_with_a_warning() {
     assert_eq!(rig.create(shop()).steps[0].diagnostics[0].code, "label-not-a-string");
     assert_eq!(rig.get(OUT)["metadata"]["labels"].get("text"), None);
 }
+
+#[test]
+fn a_custom_resource_matches_in_a_version_that_is_not_served() {
+    let crd = yaml(
+        "
+        {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: shops.example.com}, spec: {
+          group: example.com, scope: Cluster, names: {kind: Shop, plural: shops},
+          versions: [{name: v1, served: false, storage: false}, {name: v2, served: true, storage: true}]}}
+        ",
+    );
+    let apply = "generator.apply('hub', [{'apiVersion': 'v1', 'kind': 'Secret', 'metadata': {'name': object.metadata.name}}])";
+    for (group, resource, kind, policy, matches) in [
+        ("example.com", "shops", "Shop", "Equivalent", true),
+        ("example.com", "shops", "Shop", "Exact", false),
+        ("scheduling.k8s.io", "priorityclasses", "PriorityClass", "Equivalent", false),
+    ] {
+        let (named, served) = if kind == "Shop" { ("v1", "v2") } else { ("v1beta1", "v1") };
+        let rule = json!({"apiGroups": [group], "apiVersions": [named], "resources": [resource], "operations": ["CREATE"]});
+        let spec = json!({
+            "matchConstraints": {"resourceRules": [rule], "matchPolicy": policy},
+            "evaluation": {"generateExisting": {"enabled": true}},
+        });
+        let trigger = |name: &str| json!({"apiVersion": format!("{group}/{served}"), "kind": kind, "metadata": {"name": name}});
+        let mut rig = Rig::with([crd.clone(), trigger("old")]);
+        expect(rig.create(generating_policy(apply, spec)), if matches { "create hub/old" } else { "" });
+        expect(rig.create(trigger("new")), if matches { "create hub/new" } else { "" });
+    }
+}

@@ -5,8 +5,8 @@ mod sources;
 mod template;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::api::admissionregistration::v1::MatchResources;
 use serde::Deserialize;
@@ -21,7 +21,7 @@ use super::session::Session;
 use super::trigger::{Evaluation, Trigger, Trust};
 use super::usage::Usage;
 use crate::admission::rule::{self, Target};
-use crate::admission::{Operation, Request, names, selector};
+use crate::admission::{Equivalent, GroupVersionResource, Operation, Request, names, selector};
 use crate::catalog::{Catalog, Resource};
 use crate::expr::cel::{self, Program, Scope};
 use crate::policy::Operations;
@@ -166,13 +166,58 @@ impl Rule {
         self.constraints.resource_rules.iter().flatten().map(rule::Rule::from)
     }
 
+    /// A custom resource's versions are equivalent even if one is not served, and discovery does not list
+    /// those. So whichever version the policy names may be one of them.
+    fn takes_any_version(&self, group: &str) -> bool {
+        static BUILT_IN: LazyLock<HashSet<String>> = LazyLock::new(|| {
+            let catalog = Catalog::embedded();
+            let groups = catalog.resources().iter().map(|resource| &resource.group);
+            groups.filter(|group| !group.ends_with("kyverno.io")).cloned().collect()
+        });
+        // A custom group has a dot, so most triggers never get as far as the table.
+        group.contains('.')
+            && !BUILT_IN.contains(group)
+            && self.constraints.match_policy.as_deref() != Some("Exact")
+    }
+
+    /// The request under each operation, with only what constraints look at.
+    fn variants(&self, request: &Request, operations: Operations) -> impl Iterator<Item = Request> {
+        let mut equivalents = request.equivalents.clone();
+        if self.takes_any_version(&request.resource.group) {
+            let MatchResources { resource_rules, exclude_resource_rules, .. } = &self.constraints;
+            let rules = resource_rules.iter().chain(exclude_resource_rules).flatten();
+            equivalents.extend(rules.flat_map(|rule| rule::Rule::from(rule).versions).map(|version| {
+                Equivalent {
+                    resource: GroupVersionResource { version: version.clone(), ..request.resource.clone() },
+                    kind: request.kind.clone(),
+                }
+            }));
+        }
+        let metadata = &request.subject()["metadata"];
+        let listed = Operation::ALL.into_iter().filter(move |operation| operations.has(operation.as_str()));
+        listed.map(move |operation| Request {
+            operation,
+            resource: request.resource.clone(),
+            subresource: request.subresource.clone(),
+            equivalents: equivalents.clone(),
+            name: request.name.clone(),
+            namespace: request.namespace.clone(),
+            object: json!({"metadata": {"name": metadata["name"], "labels": metadata["labels"]}}),
+            ..Request::default()
+        })
+    }
+
     /// The resources that the constraints name.
     pub fn resources<'c>(&self, catalog: &'c Catalog) -> Vec<&'c Resource> {
         let named = |resource: &&Resource| {
+            let any_version = self.takes_any_version(&resource.group);
             let Resource { group, version, resource, subresource, namespaced, .. } = resource;
             let (operation, namespaced) = (Operation::Create, *namespaced);
             let target = Target { operation, group, version, resource, subresource, namespaced, name: "" };
-            self.resource_rules().any(|rule| rule::Rule { names: &[], ..rule }.covers(&target))
+            self.resource_rules().any(|rule| {
+                let versions = if any_version { std::slice::from_ref(version) } else { rule.versions };
+                rule::Rule { names: &[], versions, ..rule }.covers(&target)
+            })
         };
         catalog.resources().iter().filter(named).collect()
     }
@@ -182,7 +227,9 @@ impl Rule {
         let rules = self.constraints.resource_rules.as_deref().unwrap_or_default();
         let policy = self.constraints.match_policy.as_deref();
         rules.is_empty()
-            || variants(request, Operations::ALL).any(|seen| rule::covering(rules, policy, &seen).is_some())
+            || self
+                .variants(request, Operations::ALL)
+                .any(|seen| rule::covering(rules, policy, &seen).is_some())
     }
 
     /// Unlike the API server, this looks only at the object as it is now: one that matched before an
@@ -202,7 +249,7 @@ impl Rule {
         let labels = namespace.as_deref().map_or(&Value::Null, |namespace| &namespace["metadata"]["labels"]);
         // Without an admission the operation is CREATE.
         let operations = if operations.is_empty() { Operations::CREATE } else { operations };
-        let mut seen = variants(&trigger.request, operations);
+        let mut seen = self.variants(&trigger.request, operations);
         Ok(seen.any(|request| rule::constraints_match(&self.constraints, &request, labels)).into())
     }
 
@@ -234,22 +281,6 @@ impl Rule {
         });
         ran.map_or_else(Rendered::failed, |properties| Rendered { properties, ..host.finish() })
     }
-}
-
-/// The request under each operation, with only what constraints look at.
-fn variants(request: &Request, operations: Operations) -> impl Iterator<Item = Request> {
-    let metadata = &request.subject()["metadata"];
-    let listed = Operation::ALL.into_iter().filter(move |operation| operations.has(operation.as_str()));
-    listed.map(move |operation| Request {
-        operation,
-        resource: request.resource.clone(),
-        subresource: request.subresource.clone(),
-        equivalents: request.equivalents.clone(),
-        name: request.name.clone(),
-        namespace: request.namespace.clone(),
-        object: json!({"metadata": {"name": metadata["name"], "labels": metadata["labels"]}}),
-        ..Request::default()
-    })
 }
 
 impl MatchConditions {

@@ -10,6 +10,7 @@ use crate::expr::cel::{self, Program, Scope};
 use crate::expr::json;
 use crate::generate::plan::Failure;
 use crate::generate::usage::literal_length;
+use crate::manifest::MAX_DEPTH;
 
 /// The text of all scalars, with aliases expanded.
 const MAX_SCALAR_BYTES: usize = 4 << 20;
@@ -36,7 +37,7 @@ impl Template {
             strict_booleans: true,
             legacy_octal_numbers: true,
             with_snippet: false,
-            budget: serde_saphyr::budget! { max_total_scalar_bytes: MAX_SCALAR_BYTES },
+            budget: serde_saphyr::budget! { max_total_scalar_bytes: MAX_SCALAR_BYTES, max_depth: MAX_DEPTH },
         };
         let mut documents: Vec<Value> =
             serde_saphyr::from_multiple_with_options(yaml, options).map_err(|error| error.to_string())?;
