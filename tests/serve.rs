@@ -9,24 +9,11 @@ use futures::channel::mpsc;
 use policyc::grpc::pb;
 use policyc::grpc::server::MAX_RESPONSE_HEADER;
 use serde_json::Value;
-use support::{Client, Outcome, Process, Sidecar, free_port, policyc, run, until};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use support::{Client, Outcome, Process, Sidecar, http_get, loopback, policyc, run, until};
 use tonic::{Code, Request, Status, Streaming};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
-
-fn loopback() -> String {
-    format!("127.0.0.1:{}", free_port())
-}
-
-async fn http_get(address: &str, path: &str) -> String {
-    let mut stream = tokio::net::TcpStream::connect(address).await.unwrap();
-    stream.write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await.unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).await.unwrap();
-    response
-}
 
 /// A request whose answer is a string of this size.
 fn echo(bytes: usize) -> pb::EvaluateRequest {

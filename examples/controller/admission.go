@@ -37,8 +37,9 @@ func admitResources(sidecar *policyc.Client, routes *routes) http.Handler {
 			// A real controller evaluates these policies here.
 			log.Log.Info("admitting", "kind", request.Kind.Kind, "name", request.Name, "for", routes.policiesAt(path))
 
-			// Generate rules are served at the validating paths, where the object is final.
-			if strings.HasPrefix(path, "/validate/") || strings.Contains(path, "gpol") {
+			// A classic policy's generate rules share the validating paths, where the object is final.
+			switch family, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/"); family {
+			case "validate", "gpol", "ngpol":
 				if _, err := sidecar.Enqueue(ctx, &request.AdmissionRequest); err != nil {
 					return admission.Errored(http.StatusInternalServerError, err)
 				}

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/util/yaml"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -92,6 +93,7 @@ func startCluster(t *testing.T) *envtest.Environment {
 	logs, err := os.Create(filepath.Join(t.TempDir(), "controller.log"))
 	check(t, err)
 	log.SetLogger(zap.New(zap.WriteTo(logs)))
+	klog.SetLogger(log.Log)
 	t.Cleanup(func() {
 		if text, _ := os.ReadFile(logs.Name()); t.Failed() {
 			t.Logf("%s", text)

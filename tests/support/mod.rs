@@ -22,6 +22,8 @@ mod webhook;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
 pub use api::Api;
 pub use api_server::{ApiServer, SIDECAR_USER};
 pub use audit::ApiCall;
@@ -36,6 +38,20 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 /// The root of the checkout.
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A free loopback address, as `--listen` takes it.
+pub fn loopback() -> String {
+    format!("127.0.0.1:{}", free_port())
+}
+
+/// The whole response of a plain HTTP server, from its status line on.
+pub async fn http_get(address: &str, path: &str) -> String {
+    let mut stream = tokio::net::TcpStream::connect(address).await.unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n").as_bytes()).await.unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).await.unwrap();
+    response
 }
 
 /// Tries `attempt` until it gives a value.
