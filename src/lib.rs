@@ -3,6 +3,7 @@
 //! Each module may use only those declared before it. All before [`cluster`] are synchronous and
 //! deterministic: the clock, randomness and cluster reads are passed in.
 
+pub mod cache;
 pub mod diagnostic;
 pub mod glob;
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use regex::Regex;
 
 /// Each may use only those before it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
+    "cache",
     "diagnostic",
     "glob",
     "manifest",

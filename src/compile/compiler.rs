@@ -1,12 +1,12 @@
 //! Compiles a list of manifests in one go, and remembers the ones that it has read.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::{HashMap, HashSet};
-use lru::LruCache;
-use parking_lot::Mutex;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::context::Context;
 use super::demand::{Demand, Lowered, Stage};
@@ -20,6 +20,7 @@ use super::status::PolicyStatus;
 use super::target::{Place, Target};
 use crate::admission::selector::NamespaceLabels;
 use crate::admission::{Request, rule};
+use crate::cache::Cache;
 use crate::catalog::Catalog;
 use crate::diagnostic::{Diagnostic, ObjectRef};
 use crate::manifest;
@@ -90,34 +91,42 @@ pub struct CacheStats {
 }
 
 pub struct Compiler {
-    cache: Mutex<Cache>,
-    max_bytes: usize,
+    manifests: Cache<Manifest>,
+    /// A controller asks the same again whenever anything in its cluster stirs.
+    results: Cache<Outcome>,
+    hasher: RandomState,
     hits: AtomicU64,
     misses: AtomicU64,
 }
 
-/// Keyed by the text itself: tenants write it, and a colliding digest would swap their policies.
-struct Cache {
-    manifests: LruCache<Box<str>, (Arc<Manifest>, usize), foldhash::fast::RandomState>,
-    bytes: usize,
+struct Outcome {
+    routing: Routing,
+    /// The key names these by address, so they must stay where they are.
+    _demands: Vec<Arc<Lowered>>,
 }
 
 impl Compiler {
-    /// A compiler whose cache holds about `cache_bytes`; zero turns it off.
+    /// A compiler whose caches hold about `cache_bytes`; zero turns them off.
     pub fn new(cache_bytes: usize) -> Self {
-        let cache = Cache { manifests: LruCache::unbounded_with_hasher(Default::default()), bytes: 0 };
-        Self { cache: cache.into(), max_bytes: cache_bytes, hits: 0.into(), misses: 0.into() }
+        let (manifests, results) = (Cache::new(cache_bytes / 4 * 3), Cache::new(cache_bytes / 4));
+        Self { manifests, results, hasher: RandomState::new(), hits: 0.into(), misses: 0.into() }
     }
 
     pub fn cache_stats(&self) -> CacheStats {
         let [hits, misses] = [&self.hits, &self.misses].map(|count| count.load(Ordering::Relaxed));
-        CacheStats { hits, misses, bytes: self.cache.lock().bytes }
+        CacheStats { hits, misses, bytes: self.manifests.bytes() + self.results.bytes() }
     }
 
     /// Whether all of these texts have been read before.
     pub fn knows(&self, manifests: &[impl AsRef<str>]) -> bool {
-        let cache = self.cache.lock();
-        manifests.iter().all(|text| cache.manifests.contains(text.as_ref()))
+        manifests.iter().all(|text| self.manifests.get(text.as_ref()).is_some())
+    }
+
+    /// Reads a text ahead of [`Self::compile`], which reports any error in it. Several threads may.
+    pub fn learn(&self, text: &str) {
+        if let Ok(manifest) = Manifest::read(text) {
+            self.remember(text, Arc::new(manifest), 0);
+        }
     }
 
     pub fn compile(
@@ -127,11 +136,10 @@ impl Compiler {
         live: &[impl AsRef<str>],
         catalog: &Arc<Catalog>,
     ) -> Result<Compiled, Error> {
-        let live = Live::read(live, options)?;
         let (mut entries, mut crds, mut diagnostics, mut unseen) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (index, text) in manifests.iter().map(AsRef::as_ref).enumerate() {
-            let known = self.cache.lock().manifests.get(text).map(|(manifest, _)| Arc::clone(manifest));
+            let known = self.manifests.get(text);
             let is_known = known.is_some();
             let manifest = match known {
                 Some(manifest) => manifest,
@@ -153,12 +161,11 @@ impl Compiler {
         }
         let context = Context::new(options.clone(), with_crds(catalog, &crds))?;
 
-        let (mut lowerer, mut merged, mut hits) = (Lowerer::new(&context), baseline(&context), 0);
+        let (mut lowerer, mut hits) = (Lowerer::new(&context), 0);
         let mut lowered = Vec::with_capacity(entries.len());
         for (_, entry) in &entries {
             let (demands, was_at_hand) = entry.lowered(&mut lowerer);
             hits += u64::from(was_at_hand);
-            merged.count(&demands, Change::Add, options.policy_names_in_paths);
             lowered.push((Arc::clone(entry), demands));
         }
         self.hits.fetch_add(hits, Ordering::Relaxed);
@@ -167,10 +174,10 @@ impl Compiler {
             self.remember(text, manifest, lowered[range].iter().map(|(_, it)| it.heap_bytes()).sum());
         }
 
-        let routing = Routing::new(&merged, &context, &live);
+        let Outcome { routing, .. } = &*self.route(&lowered, &context, live)?;
         let namesakes = namesakes(entries.iter().map(|(_, entry)| &**entry));
         let status = |((position, _), (entry, demands)): (&(Position, _), &(Arc<Entry>, Arc<Lowered>))| {
-            let mut status = PolicyStatus::new(&entry.policy, demands, &routing);
+            let mut status = PolicyStatus::new(&entry.policy, demands, routing);
             if !namesakes.is_empty() && namesakes.contains(&identity(&entry.policy)) {
                 let message = "another policy has the same kind and name; both are routed, but a cluster holds only one";
                 status.diagnostics.push(
@@ -182,10 +189,10 @@ impl Compiler {
             (*position, status)
         };
         let policies = entries.iter().zip(&lowered).map(status).collect();
-        diagnostics.extend(routing.diagnostics.into_iter().map(|diagnostic| (None, diagnostic)));
+        diagnostics.extend(routing.diagnostics.iter().cloned().map(|diagnostic| (None, diagnostic)));
         let (up_to_date, catalog) = (routing.up_to_date == [true; 2], Arc::clone(&context.catalog));
         Ok(Compiled {
-            configurations: routing.configurations,
+            configurations: Arc::clone(&routing.configurations),
             policies,
             diagnostics,
             up_to_date,
@@ -194,23 +201,35 @@ impl Compiler {
         })
     }
 
+    fn route(
+        &self,
+        lowered: &[(Arc<Entry>, Arc<Lowered>)],
+        context: &Context,
+        live: &[impl AsRef<str>],
+    ) -> Result<Arc<Outcome>, LiveError> {
+        let mut digest = Sha256::new();
+        digest.update(self.hasher.hash_one((&context.options, context.lowering_key)).to_le_bytes());
+        live.iter().for_each(|text| digest.update(Sha256::digest(text.as_ref())));
+        lowered.iter().for_each(|(_, demands)| digest.update(Arc::as_ptr(demands).addr().to_le_bytes()));
+        self.results.get_or_try(&hex::encode(digest.finalize()), || {
+            let (live, mut merged) = (Live::read(live, &context.options)?, baseline(context));
+            let demands: Vec<_> = lowered.iter().map(|(_, demands)| Arc::clone(demands)).collect();
+            for policy in &demands {
+                merged.count(policy, Change::Add, context.options.policy_names_in_paths);
+            }
+            let routing = Routing::new(&merged, context, &live);
+            let Configurations { validating, mutating, .. } = &*routing.configurations;
+            let bytes = 3 * (validating.len() + mutating.len())
+                + demands.iter().map(|it| it.heap_bytes()).sum::<usize>();
+            Ok((Outcome { routing, _demands: demands }, bytes))
+        })
+    }
+
     fn remember(&self, text: &str, manifest: Arc<Manifest>, demand_bytes: usize) {
-        // The key, and about as much again for what was read from it; a definition is kept whole.
+        // What was read from a policy is about as large as its text; a definition is kept whole.
         let has_crds = manifest.0.iter().any(|item| matches!(item, Item::Crd(_)));
-        let bytes = text.len() * if has_crds { 12 } else { 2 } + manifest.0.len() * 600 + demand_bytes;
-        if bytes > self.max_bytes {
-            return;
-        }
-        let mut cache = self.cache.lock();
-        cache.bytes += bytes;
-        if let Some((_, replaced)) = cache.manifests.put(text.into(), (manifest, bytes)) {
-            cache.bytes -= replaced;
-        }
-        while cache.bytes > self.max_bytes
-            && let Some((_, (_, evicted))) = cache.manifests.pop_lru()
-        {
-            cache.bytes -= evicted;
-        }
+        let bytes = text.len() * if has_crds { 11 } else { 1 } + manifest.0.len() * 300 + demand_bytes;
+        self.manifests.insert(text, manifest, bytes);
     }
 }
 

@@ -109,12 +109,18 @@ pub struct Lowered {
 }
 
 impl Lowered {
-    /// An estimate, which counts shared parts as if they were not.
+    /// An estimate. A CEL policy's targets are its own; a classic one shares them.
     pub fn heap_bytes(&self) -> usize {
-        let mut demands: Vec<_> = self.claims.iter().flat_map(|claim| &claim.demands).collect();
-        let own = demands.len() * 200 + self.diagnostics.len() * 400;
-        demands.dedup_by(|left, right| Arc::ptr_eq(&left.filter, &right.filter));
-        own + demands.iter().map(|it| it.filter.size() * 500).sum::<usize>()
+        let of_claim = |claim: &Claim| {
+            let runs = claim.demands.chunk_by(|left, right| Arc::ptr_eq(&left.filter, &right.filter));
+            let conditions: usize =
+                claim.settings.conditions.iter().map(|(_, expression)| expression.len()).sum();
+            let each = if claim.lane.family == Family::Classic { 50 } else { 200 };
+            300 + conditions
+                + claim.demands.len() * each
+                + runs.map(|run| run[0].filter.size() * 500).sum::<usize>()
+        };
+        self.claims.iter().map(of_claim).sum::<usize>() + self.diagnostics.len() * 400
     }
 }
 
