@@ -178,7 +178,8 @@ func compileBesideKyverno(g *group) {
 }
 
 // routes is the resources and operations that reach some webhook. How they are spread over webhooks, and
-// by which selectors, differs by design.
+// by which selectors, differs by design. So do CONNECT, which none of these resources can get, and
+// services/status, which policyc adds to a Service.
 func routes(configurations policyc.Configurations) []string {
 	found := map[string]bool{}
 	add := func(phase string, rules []registration.RuleWithOperations) {
@@ -186,7 +187,9 @@ func routes(configurations policyc.Configurations) []string {
 			for _, group := range rule.APIGroups {
 				for _, resource := range rule.Resources {
 					for _, operation := range rule.Operations {
-						found[fmt.Sprint(phase, " ", operation, " ", group, "/", resource)] = true
+						if operation != registration.Connect && resource != "services/status" {
+							found[fmt.Sprint(phase, " ", operation, " ", group, "/", resource)] = true
+						}
 					}
 				}
 			}

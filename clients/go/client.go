@@ -23,7 +23,13 @@ import (
 // SidecarAddress is where the sidecar of deploy/sidecar listens.
 const SidecarAddress = "unix:///run/policyc/policyc.sock"
 
-const maxResponseBytes = 256 << 20
+const (
+	maxResponseBytes = 256 << 20
+	// With a fixed flow window, gRPC does not ping the server after every response to tune one.
+	windowBytes = 4 << 20
+	// A thousand policies then take a few system calls.
+	bufferBytes = 256 << 10
+)
 
 // Calls go only to servers that are SERVING, and wait while there is none. Of gRPC's balancers,
 // round_robin is the one that checks health.
@@ -51,6 +57,10 @@ func Connect(ctx context.Context, address string, options ...grpc.DialOption) (*
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultServiceConfig(serviceConfig),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: pauses, MinConnectTimeout: 5 * time.Second}),
+		grpc.WithStaticStreamWindowSize(windowBytes),
+		grpc.WithStaticConnWindowSize(2 * windowBytes),
+		grpc.WithWriteBufferSize(bufferBytes),
+		grpc.WithReadBufferSize(bufferBytes),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)),
 		grpc.WithPerRPCCredentials(responseLimit{"policyc-max-response-bytes": strconv.Itoa(maxResponseBytes)}),
 	}

@@ -1,8 +1,10 @@
 package policyc
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"sync"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -12,17 +14,28 @@ import (
 	pb "policyc.example/policyc/policycv1"
 )
 
+const encodeBatchSize = 64
+
 // Encode turns objects into the text that requests take.
 //
 // Clients strip the kind from typed objects. It is put back for webhook configurations; any other
 // object must state its own.
 func Encode[T runtime.Object](objects ...T) ([]string, error) {
-	texts := make([]string, len(objects))
-	for i, object := range objects {
-		var err error
-		if texts[i], err = encode(object); err != nil {
-			return nil, err
+	texts, failures := make([]string, len(objects)), make([]error, len(objects))
+	encodeBatch := func(start int) {
+		for i := start; i < min(start+encodeBatchSize, len(objects)); i++ {
+			texts[i], failures[i] = encode(objects[i])
 		}
+	}
+	// Encoding a policy costs about as much as compiling it, so a long list is shared among the cores.
+	var batches sync.WaitGroup
+	for start := encodeBatchSize; start < len(objects); start += encodeBatchSize {
+		batches.Go(func() { encodeBatch(start) })
+	}
+	encodeBatch(0)
+	batches.Wait()
+	if err := cmp.Or(failures...); err != nil {
+		return nil, err
 	}
 	return texts, nil
 }
@@ -42,7 +55,12 @@ func encode(object runtime.Object) (string, error) {
 		object = object.DeepCopyObject()
 		object.GetObjectKind().SetGroupVersionKind(admissionregistrationv1.SchemeGroupVersion.WithKind(kind))
 	}
-	text, err := json.Marshal(object)
+	var value any = object
+	if untyped, ok := object.(runtime.Unstructured); ok {
+		// Its own MarshalJSON gives the same text, which encoding/json would then scan again.
+		value = untyped.UnstructuredContent()
+	}
+	text, err := json.Marshal(value)
 	return string(text), err
 }
 

@@ -30,32 +30,54 @@ pub struct Surroundings {
     pub crd_versions: BTreeMap<String, Vec<String>>,
 }
 
-impl Inventory {
-    /// Takes the document if it bears on admission. What was meant as a
-    /// configuration and cannot be read as one is an error, since passing it over would clear it.
-    pub fn add(&mut self, document: &Document) -> Result<(), Error> {
+/// What one document adds to an inventory. Reading it is the costly step, and needs no other document.
+pub enum Part {
+    Configuration(Configuration),
+    Surrounding(Value),
+    Crd(Value),
+    Nothing,
+}
+
+impl Part {
+    /// What was meant as a configuration and cannot be read as one is an error, since passing it over
+    /// would clear it.
+    pub fn read(document: &Document) -> Result<Self, Error> {
         match (document.api_version.as_str(), document.kind.as_str()) {
-            (_, MUTATING | VALIDATING) => self.configurations.push(configuration(document)?),
-            ("v1", "Namespace" | "Service") => self.surroundings.add(&document.decode()?),
-            (api_version, kind) if crd::is_crd(api_version, kind) => {
-                let definition = document.decode()?;
-                self.surroundings.add(&definition);
-                self.crds.push(definition);
-            }
+            (_, MUTATING | VALIDATING) => configuration(document).map(Self::Configuration),
+            ("v1", "Namespace" | "Service") => document.decode().map(Self::Surrounding),
+            (api_version, kind) if crd::is_crd(api_version, kind) => document.decode().map(Self::Crd),
             (api_version, "") if api_version.starts_with("admissionregistration.") => {
-                return Err(document.error("the object has no kind; the field's name is in lower case"));
+                Err(document.error("the object has no kind; the field's name is in lower case"))
             }
             (api_version, kind) => {
                 let ours = api_version.is_empty() || api_version.starts_with("admission");
-                return match nearest(kind, [MUTATING, VALIDATING]).filter(|_| ours) {
+                match nearest(kind, [MUTATING, VALIDATING]).filter(|_| ours) {
                     Some(meant) => {
                         Err(document.error(format!("{kind:?} is not a kind; did you mean {meant}?")))
                     }
-                    None => Ok(()),
-                };
+                    None => Ok(Self::Nothing),
+                }
             }
         }
-        Ok(())
+    }
+}
+
+impl Inventory {
+    /// Takes the document if it bears on admission.
+    pub fn add(&mut self, document: &Document) -> Result<(), Error> {
+        Part::read(document).map(|part| self.take(part))
+    }
+
+    pub fn take(&mut self, part: Part) {
+        match part {
+            Part::Configuration(configuration) => self.configurations.push(configuration),
+            Part::Surrounding(object) => self.surroundings.add(&object),
+            Part::Crd(definition) => {
+                self.surroundings.add(&definition);
+                self.crds.push(definition);
+            }
+            Part::Nothing => {}
+        }
     }
 
     /// `catalog` with these manifests' CRDs installed.

@@ -100,8 +100,12 @@ impl Rule<'_> {
 
     /// Whether it has the target's group, resource and subresource.
     pub fn has_resource(&self, target: &Target) -> bool {
-        allows(self.groups, target.group)
+        self.has_group(target.group)
             && self.resources.iter().any(|entry| entry_covers(entry, target.resource, target.subresource))
+    }
+
+    pub fn has_group(&self, group: &str) -> bool {
+        allows(self.groups, group)
     }
 
     pub fn has_operation(&self, operation: Operation) -> bool {

@@ -53,8 +53,30 @@ impl From<Matcher> for Row {
     }
 }
 
+/// Rows in their order, in runs of one API group: most rules can pass over most runs.
+struct Runs(Vec<Vec<Row>>);
+
+impl FromIterator<Row> for Runs {
+    fn from_iter<T: IntoIterator<Item = Row>>(rows: T) -> Self {
+        let mut runs: Vec<Vec<Row>> = Vec::new();
+        for row in rows {
+            match runs.last_mut().filter(|run| run[0].matcher.group == row.matcher.group) {
+                Some(run) => run.push(row),
+                None => runs.push(vec![row]),
+            }
+        }
+        Self(runs)
+    }
+}
+
+impl Runs {
+    fn in_groups(&self, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &Row> {
+        self.0.iter().filter(move |run| is_wanted(&run[0].matcher.group)).flatten()
+    }
+}
+
 /// The table's rows, and its lease rows.
-static TABLE: LazyLock<[Vec<Row>; 2]> = LazyLock::new(|| {
+static TABLE: LazyLock<[Runs; 2]> = LazyLock::new(|| {
     let Table { rows, leases } = embedded_table(include_str!("gardener.yaml"));
     [rows, leases].map(|rows| rows.iter().flat_map(Rows::expand).collect())
 });
@@ -80,7 +102,7 @@ impl Rows {
 }
 
 pub struct Gardener {
-    added: Vec<Row>,
+    added: Runs,
     tally: Tally,
 }
 
@@ -139,9 +161,11 @@ impl Gardener {
                 && (!sees_namespace || accepts(&webhook.namespace_selector, &matcher.namespace_labels))
         };
         let [rows, leases] = &*TABLE;
+        let named = |group: &str| has_invalid_selector || rules.iter().any(|rule| rule.has_group(group));
         Matches {
-            rows: rows.iter().chain(&self.added).filter(matches).collect(),
-            slows_leases: waits_over(webhook, MAX_LEASE_TIMEOUT) && leases.iter().any(|row| matches(&row)),
+            rows: rows.in_groups(named).chain(self.added.in_groups(named)).filter(matches).collect(),
+            slows_leases: waits_over(webhook, MAX_LEASE_TIMEOUT)
+                && leases.in_groups(named).any(|row| matches(&row)),
         }
     }
 }

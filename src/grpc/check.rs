@@ -1,13 +1,17 @@
 //! The Check call.
 
+use rayon::prelude::*;
 use tonic::Status;
 
 use super::service::Service;
 use super::{convert, pb};
-use crate::admission::inventory::Inventory;
+use crate::admission::inventory::{Inventory, Part};
 use crate::check::{self, Lookups, MAX_MATCHERS, Matcher, Options, Profile, Report, Verdict};
 use crate::cluster::{self, webhooks};
 use crate::manifest;
+
+/// Fewer are read sooner than another thread wakes.
+const MANIFESTS_PER_THREAD: usize = 32;
 
 pub async fn call(service: &Service, request: pb::CheckRequest) -> Result<pb::CheckResponse, Status> {
     let pb::CheckRequest { manifests, include_cluster, profile, matchers, remediate } = request;
@@ -27,6 +31,8 @@ pub async fn call(service: &Service, request: pb::CheckRequest) -> Result<pb::Ch
             inventory.catalog(catalog).map_err(|error| Status::invalid_argument(error.to_string()))?;
         let Report { verdicts, remediated } = check::check(&inventory, &catalog, &options)
             .map_err(|error| Status::resource_exhausted(error.to_string()))?;
+        // Freeing it takes a tenth of the call, which the caller need not wait for.
+        rayon::spawn(move || drop(inventory));
         let remediated: Result<_, _> = remediated.iter().map(serde_json::to_string).collect();
         let remediated = remediated.map_err(|error| Status::internal(error.to_string()))?;
         Ok(pb::CheckResponse { verdicts: convert::each(verdicts), remediated })
@@ -44,11 +50,14 @@ pub(super) fn unread(error: cluster::Error) -> Status {
 }
 
 fn inventory(manifests: &[String]) -> Result<Inventory, Status> {
+    let read = |text: &String| manifest::read(text)?.iter().map(Part::read).collect();
+    // Every result is kept, so that the error is always that of the first bad manifest.
+    let results: Vec<Result<Vec<Part>, manifest::Error>> =
+        manifests.par_iter().with_min_len(MANIFESTS_PER_THREAD).map(read).collect();
     let mut inventory = Inventory::default();
-    for (index, text) in manifests.iter().enumerate() {
-        manifest::read(text)
-            .and_then(|documents| documents.iter().try_for_each(|document| inventory.add(document)))
-            .map_err(|error| convert::unreadable(format_args!("manifests[{index}]"), &error))?;
+    for (index, parts) in results.into_iter().enumerate() {
+        let parts = parts.map_err(|error| convert::unreadable(format_args!("manifests[{index}]"), &error))?;
+        parts.into_iter().for_each(|part| inventory.take(part));
     }
     Ok(inventory)
 }
