@@ -251,3 +251,18 @@ func TestARefusedStreamIsNotOpenedAgain(t *testing.T) {
 	err := client.Reconcile(ctx, request, func(policyc.ReconcileUpdate) error { return nil })
 	expect(t, status.Code(err), codes.FailedPrecondition)
 }
+
+func TestEncodeKeepsTheOrderOfALongListAndReportsAnyFault(t *testing.T) {
+	policies := make([]*unstructured.Unstructured, 200)
+	for i := range policies {
+		policies[i] = policy(fmt.Sprint("p", i), "Pod")
+	}
+	texts := must(policyc.Encode(policies...))
+	for i := range policies {
+		expect(t, must(policyc.Decode(texts[i])).GetName(), policies[i].GetName())
+	}
+	policies[150].SetKind("")
+	if _, err := policyc.Encode(policies...); err == nil {
+		t.Fatal("an object without a kind was encoded")
+	}
+}
