@@ -197,7 +197,7 @@ fn print_objects(steps: &[Step], format: Format) -> anyhow::Result<()> {
     for action in actions().filter(|action| action.verb == Verb::Delete) {
         output::print_note(&format!("would delete {}", action.target));
     }
-    if objects.is_empty() {
+    if objects.is_empty() && steps.iter().all(|step| step.result.outcome != Outcome::Error) {
         output::print_note("nothing to create or update; --diff says why");
     }
     format.print_objects(&objects)

@@ -20,6 +20,8 @@ use crate::diagnostic::ObjectRef;
 pub const MAX_LISTED_OBJECTS: usize = 20_000;
 
 type Objects = Rc<[Arc<Value>]>;
+/// Each name is a namespace and a name.
+type NamesByUid = HashMap<String, (String, String)>;
 
 pub struct Session<'a> {
     pub reads: &'a dyn Reads,
@@ -32,7 +34,7 @@ pub struct Session<'a> {
     assumed_object: OnceCell<Arc<Value>>,
     objects: RefCell<HashMap<ObjectRef, Option<Arc<Value>>>>,
     lists: RefCell<Vec<(Query, Objects)>>,
-    names_by_uid: RefCell<HashMap<(Kind, String), HashMap<String, (String, String)>>>,
+    names_by_uid: RefCell<HashMap<(Kind, String), NamesByUid>>,
 }
 
 impl<'a> Session<'a> {

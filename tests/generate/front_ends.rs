@@ -173,8 +173,10 @@ async fn a_plan_reads_the_cluster_and_calls_only_allowed_hosts() {
     existing["spec"]["rules"][0]["match"]["any"][0]["resources"]["names"] = json!(["shop"]);
     fs::write(&file, existing.to_string()).unwrap();
     let file = file.to_str().unwrap();
-    let diff =
-        support::run(&["generate", file, "--trigger", file, "--kubeconfig", api.kubeconfig(), "--diff"], "");
+    let arguments = ["generate", file, "--trigger", file, "--kubeconfig", api.kubeconfig(), "--diff"];
+    let attempt =
+        async || Some(support::run(&arguments, "")).filter(|outcome| !outcome.stderr.contains("no kind"));
+    let diff = support::eventually("discovery to list ClusterPolicy", attempt).await;
     assert!(diff.success().contains("create ConfigMap shop/out\n"));
 
     let service = Webhook::answering(async |call| json!({"echo": call.review["name"]})).await;

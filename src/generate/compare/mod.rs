@@ -81,7 +81,7 @@ impl Comparison {
                 let added = stored.iter().any(|item| {
                     let others = others.item(item);
                     let is_wanted = wanted.next_if(|next| !self.differs(next, item, spot, &others)).is_some();
-                    !is_wanted && !others.is_nothing() && !(self.server_side_apply && others.is_certain())
+                    !(is_wanted || others.is_nothing() || self.server_side_apply && others.is_certain())
                 });
                 added || wanted.peek().is_some()
             }
