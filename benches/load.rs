@@ -1,157 +1,104 @@
-//! Mixed calls from 64 clients against the real binary, with policies that never stop changing.
+//! A server under load, which must give no wrong answer and keep its memory flat.
 //!
-//! It checks every answer, and prints the latency of cheap calls and the server's memory under that
-//! load, under a burst of the largest requests, and afterwards. Linux only.
-//!
-//! ```text
-//! cargo bench --bench load -- [SECONDS]
-//! ```
+//! `cargo bench --bench load -- mixed [SECONDS]` runs 64 clients, by default for 10 minutes.
+//! `cargo bench --bench load -- burst` times small calls beside large Compiles, and then lets the server rest.
 
+#[path = "../tests/stress/mod.rs"]
+mod stress;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
-use policyc::grpc::pb;
-use support::{Client, Sidecar};
-use tonic::{Code, Status};
+use stress::call::Call;
+use stress::load::{self, Tally};
+use stress::objects::many;
+use stress::workload::Workload;
+use support::Sidecar;
+use tokio::time::sleep;
 
-const CLIENTS: usize = 64;
-/// One client in this many sends large Compiles.
-const LARGE_EVERY: usize = 8;
-const LARGE_POLICIES: usize = 1_000;
-const BURST_POLICIES: usize = 10_000;
-const RESOURCES: [(&str, &str); 4] =
-    [("Secret", "secrets"), ("ConfigMap", "configmaps"), ("Ingress", "ingresses"), ("Role", "roles")];
-
-/// Of about the size of a policy in Kyverno's library.
-fn policy(name: &str, kind: &str) -> String {
-    let message = "m".repeat(1_400);
-    format!(
-        r#"{{"apiVersion":"kyverno.io/v1","kind":"ClusterPolicy","metadata":{{"name":"{name}"}},"spec":{{"rules":[
-        {{"name":"rule","match":{{"resources":{{"kinds":["{kind}"]}}}},"validate":{{"message":"{message}","deny":{{}}}}}}]}}}}"#
-    )
+fn resident(sidecar: &Sidecar) -> u64 {
+    sidecar.memory_bytes("VmRSS") >> 20
 }
 
-fn assert_routes_only(configurations: Option<pb::Configurations>, wanted: &str) {
-    let validating = configurations.unwrap().validating;
-    for (_, resource) in RESOURCES {
-        assert_eq!(validating.contains(&format!("\"{resource}\"")), resource == wanted, "{validating}");
+async fn rest(sidecar: &Sidecar, idle: u64) {
+    print!("idle {idle} MiB, peak {} MiB; at rest, every 3 s:", sidecar.memory_bytes("VmHWM") >> 20);
+    for _ in 0..6 {
+        sleep(Duration::from_secs(3)).await;
+        print!(" {}", resident(sidecar));
     }
+    println!(" MiB");
 }
 
-async fn compile(client: &mut Client, id: usize, round: usize, count: usize) -> Result<(), Status> {
-    let (kind, resource) = RESOURCES[(id + round) % RESOURCES.len()];
-    let manifests = (0..count).map(|index| policy(&format!("p-{id}-{round}-{index}"), kind)).collect();
-    let response = client.compile(pb::CompileRequest { manifests, ..Default::default() }).await?.into_inner();
-    assert_eq!(response.policies.iter().filter(|policy| policy.ready).count(), count);
-    assert_routes_only(response.configurations, resource);
-    Ok(())
-}
-
-async fn sync(client: &mut Client, round: usize) -> Result<(), Status> {
-    let (kind, resource) = RESOURCES[round % RESOURCES.len()];
-    let request = pb::SyncRequest { upserts: vec![policy("p", kind)], synced: true, ..Default::default() };
-    let response = client.sync(futures::stream::iter([request])).await?.into_inner().message().await?;
-    assert_routes_only(response.unwrap().configurations, resource);
-    Ok(())
-}
-
-async fn resolve(client: &mut Client, round: usize) -> Result<(), Status> {
-    let (kind, resource) = RESOURCES[round % RESOURCES.len()];
-    let response =
-        client.resolve(pb::ResolveRequest { kinds: vec![kind.into()], ..Default::default() }).await?;
-    assert_eq!(response.get_ref().resolutions[0].resources[0].resource, resource);
-    Ok(())
-}
-
-async fn evaluate(client: &mut Client, round: usize) -> Result<(), Status> {
-    let expression = Some(pb::evaluate_request::Expression::Cel(format!("n + {round}")));
-    let response = client.evaluate(pb::EvaluateRequest { expression, data: r#"{"n":1}"#.into() }).await?;
-    assert_eq!(response.get_ref().value, (round + 1).to_string());
-    Ok(())
-}
-
-/// Whether the call was answered, as opposed to shed. Anything else is a failure.
-fn was_answered(outcome: Result<(), Status>) -> bool {
-    outcome.map_err(|status| assert_eq!(status.code(), Code::ResourceExhausted, "{status}")).is_ok()
-}
-
-/// The calls that it made, and those that were answered.
-async fn keep_calling(address: String, id: usize, end: Instant) -> (usize, usize) {
-    let mut client = Client::connect(address).await.unwrap();
-    let (mut round, mut answered) = (0, 0);
-    while Instant::now() < end {
-        answered += usize::from(was_answered(match (id % LARGE_EVERY, round % 4) {
-            (0, _) => compile(&mut client, id, round, LARGE_POLICIES).await,
-            (_, 0) => compile(&mut client, id, round / 4, 5).await,
-            (_, 1) => sync(&mut client, round / 4).await,
-            (_, 2) => resolve(&mut client, round / 4).await,
-            _ => evaluate(&mut client, round).await,
-        }));
-        round += 1;
-    }
-    (round, answered)
-}
-
-async fn time_until(name: &str, end: Instant, mut call: impl AsyncFnMut()) {
-    let mut times = Vec::new();
-    while Instant::now() < end {
-        let began = Instant::now();
-        call().await;
-        times.push(began.elapsed());
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    times.sort();
-    let percentile = |percent: usize| times[times.len() * percent / 100];
-    println!("{name} meanwhile: median {:.1?}, 99th percentile {:.1?}", percentile(50), percentile(99));
-}
-
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
-    let seconds = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(20);
-    let sidecar = Sidecar::start(&["--log-level", "warn"]).await;
-    let megabytes = |figure| sidecar.memory_bytes(figure) / 1_000_000;
-    println!("idle: {} MB", megabytes("VmRSS"));
-
-    // On threads of their own, so that the timed calls do not wait for them in this process.
-    let clients = tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
-    let end = Instant::now() + Duration::from_secs(seconds);
-    let load: Vec<_> =
-        (0..CLIENTS).map(|id| clients.spawn(keep_calling(sidecar.address(), id, end))).collect();
-    let memory = async {
-        let mut samples = Vec::new();
+async fn mixed(duration: Duration) {
+    let sidecar = Sidecar::start(&[]).await;
+    let (idle, tally, began) = (resident(&sidecar), Tally::default(), Instant::now());
+    tokio::join!(load::run(&sidecar, &tally, || began.elapsed() < duration), async {
         for _ in 0..10 {
-            tokio::time::sleep(Duration::from_secs(seconds) / 10).await;
-            samples.push(megabytes("VmRSS"));
+            sleep(duration / 10).await;
+            let Tally { answered, shed, .. } = &tally;
+            println!(
+                "{:>4.0?}: {answered:?} right, {shed:?} shed, {} MiB",
+                began.elapsed(),
+                resident(&sidecar)
+            );
         }
-        println!("memory at each tenth of {seconds} s: {samples:?} MB");
-    };
-    tokio::join!(
-        memory,
-        time_until("health", end, async || assert!(sidecar.is_serving().await)),
-        time_until("Resolve", end, async || resolve(&mut sidecar.client(), 0).await.unwrap()),
-    );
-    let counts: Vec<_> = join_all(load).await.into_iter().map(Result::unwrap).collect();
-    let (made, answered) = counts.iter().fold((0, 0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
-    println!("{CLIENTS} clients: {answered} right answers, {} calls shed", made - answered);
-
-    let burst = (0..CLIENTS / 2).map(|id| {
-        let address = sidecar.address();
-        clients.spawn(async move {
-            compile(&mut Client::connect(address).await.unwrap(), id, 0, BURST_POLICIES).await
-        })
     });
-    let burst = join_all(burst).await.into_iter().map(|outcome| was_answered(outcome.unwrap()));
-    let answered = burst.filter(|&answered| answered).count();
-    println!(
-        "{} Compiles of {BURST_POLICIES} policies at once: {answered} answered, the rest shed",
-        CLIENTS / 2
-    );
-    println!("peak: {} MB", megabytes("VmHWM"));
-    clients.shutdown_background();
+    rest(&sidecar, idle).await;
+}
 
-    tokio::time::sleep(Duration::from_secs(15)).await;
-    println!("15 s later, with a full cache: {} MB", megabytes("VmRSS"));
+async fn burst() {
+    let sidecar = Sidecar::start(&[]).await;
+    let (idle, mut workload, mut compiles) = (resident(&sidecar), Workload::new(), Vec::new());
+    // Together they overflow the cache, so most policies are compiled anew.
+    let sets = many(4, |_| Call::compile(workload.policies(10_000)));
+    let end = Instant::now() + Duration::from_secs(10);
+    for set in sets {
+        let mut client = load::connect(&sidecar).await;
+        compiles.push(tokio::spawn(async move {
+            let mut count = 0;
+            while Instant::now() < end {
+                set.clone().send(&mut client).await.unwrap();
+                count += 1;
+            }
+            count
+        }));
+    }
+    let (mut health, mut resolve) = (Vec::new(), Vec::new());
+    while Instant::now() < end {
+        sleep(Duration::from_millis(5)).await;
+        let began = Instant::now();
+        assert!(sidecar.is_serving().await);
+        health.push(began.elapsed());
+        let began = Instant::now();
+        Call::resolve(vec!["Pod".into()], Vec::new()).send(&mut sidecar.client()).await.unwrap();
+        resolve.push(began.elapsed());
+    }
+    let counts = futures::future::try_join_all(compiles).await.unwrap();
+    println!("beside {} Compiles of 10,000 policies, four at a time:", counts.iter().sum::<u32>());
+    for (name, mut times) in [("Health", health), ("Resolve", resolve)] {
+        times.sort();
+        let [median, high, most] = [50, 99, 100].map(|percent| times[(times.len() - 1) * percent / 100]);
+        println!("{name}, {} calls: median {median:.1?}, p99 {high:.1?}, at most {most:.1?}", times.len());
+    }
+
+    let at_once = many(32, |_| Call::compile(workload.policies(10_000))).into_iter().map(async |set| {
+        let answer = set.send(&mut load::connect(&sidecar).await).await;
+        answer.map_err(|status| assert!(load::is_shed(&status), "{status}")).is_ok()
+    });
+    let answered = futures::future::join_all(at_once).await.into_iter().filter(|&it| it).count();
+    println!("of 32 such Compiles at once, {answered} are answered and the rest shed");
+    rest(&sidecar, idle).await;
+}
+
+#[tokio::main]
+async fn main() {
+    let args: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with("--")).collect();
+    let is_wanted = |name| args.first().is_none_or(|first| first == name);
+    if is_wanted("burst") {
+        burst().await;
+    }
+    if is_wanted("mixed") {
+        mixed(Duration::from_secs(args.get(1).map_or(600, |seconds| seconds.parse().unwrap()))).await;
+    }
 }

@@ -1,0 +1,78 @@
+//! Input past each limit, input of each shape below them, and load, through gRPC. Memory is asserted
+//! here; `benches/limits.rs` and `benches/load.rs` take the times.
+
+mod stress;
+mod support;
+
+use std::sync::atomic::Ordering;
+
+use stress::call::{Answer, Call};
+use stress::load::{self, Tally};
+use stress::workload::Workload;
+use stress::{MEMORY_CAP, excess, shapes};
+use support::Sidecar;
+use tonic::Code;
+
+#[track_caller]
+fn assert_within_the_cap(sidecar: &Sidecar, case: &str) {
+    let peak = sidecar.memory_bytes("VmHWM");
+    assert!(peak < MEMORY_CAP, "{case}: the server took {} MiB", peak >> 20);
+}
+
+#[tokio::test]
+async fn a_call_past_a_limit_is_refused_by_its_name_and_within_the_memory_cap() {
+    for (case, limit, call) in excess::CALLS {
+        let sidecar = Sidecar::start(&[]).await;
+        let refusal = call().send(&mut sidecar.client()).await.map(drop).expect_err(case);
+        assert_eq!(refusal.code(), Code::ResourceExhausted, "{case}: {refusal}");
+        assert!(refusal.message().contains(limit), "{case}: {refusal}");
+        assert_within_the_cap(&sidecar, case);
+        assert!(sidecar.is_serving().await, "{case}");
+    }
+}
+
+#[tokio::test]
+async fn a_policy_past_a_limit_fails_alone() {
+    for (case, limit, call) in excess::POLICIES {
+        let sidecar = Sidecar::start(&[]).await;
+        let answer = call().send(&mut sidecar.client()).await.expect(case);
+        assert!(
+            matches!(answer.failures()[..], [only] if only.contains(limit)),
+            "{case}: {:?}",
+            answer.failures()
+        );
+        let Answer::Generate(plan) = answer else { unreachable!() };
+        assert_eq!(plan.actions[0].target.as_ref().unwrap().name, "out0", "{case}");
+        assert_within_the_cap(&sidecar, case);
+    }
+}
+
+#[tokio::test]
+async fn ten_thousand_policies_of_the_librarys_size_fit_one_compile() {
+    let sidecar = Sidecar::start(&[]).await;
+    let request = Call::compile(Workload::new().policies(10_000));
+    assert!(request.bytes() > 14 << 20);
+    let Ok(Answer::Compile(compiled)) = request.send(&mut sidecar.client()).await else { panic!("refused") };
+    assert_eq!(compiled.policies.iter().filter(|policy| policy.ready).count(), 10_000);
+    assert_within_the_cap(&sidecar, "10,000 policies");
+}
+
+#[tokio::test]
+async fn a_request_that_grows_in_any_way_is_answered() {
+    let sidecar = Sidecar::start(&[]).await;
+    for (case, count, call) in shapes::SHAPES {
+        let answer = call(count / 50).send(&mut sidecar.client()).await.expect(case);
+        assert_eq!(answer.failures(), [""; 0], "{case}");
+        assert_within_the_cap(&sidecar, case);
+    }
+}
+
+#[tokio::test]
+async fn under_mixed_load_calls_are_shed_or_answered_rightly() {
+    // A cache that is always evicting, and room for a quarter of the clients.
+    let sidecar = Sidecar::start(&["--cache-bytes=100000", "--max-calls=16", "--log-level=warn"]).await;
+    let tally = Tally::default();
+    load::run(&sidecar, &tally, || tally.answered.load(Ordering::Relaxed) < 500).await;
+    assert!(tally.shed.into_inner() > 0);
+    assert_within_the_cap(&sidecar, "load");
+}
