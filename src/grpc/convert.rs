@@ -12,20 +12,23 @@ use crate::cluster::Unavailable;
 use crate::diagnostic::{Diagnostic, ObjectRef, Severity};
 use crate::manifest::{self, Document};
 
+/// What the objects of one request field may take once they are decoded.
+const MAX_FIELD_BYTES: usize = 256 << 20;
+
 /// The status for text that cannot be read; `field` names it, as in "manifests[2]".
 pub fn unreadable(field: impl Display, error: &manifest::Error) -> Status {
     let message = format!("{field}: {error}");
     if error.is_limit() { Status::resource_exhausted(message) } else { Status::invalid_argument(message) }
 }
 
-/// Every object in the repeated request field of this name.
+/// Every object in the repeated request field of this name, for a caller that decodes them all.
 pub fn documents<'a>(field: &str, texts: &'a [String]) -> Result<Vec<Document<'a>>, Status> {
-    read_each(field, texts, manifest::read)
+    read_each(field, texts, Ok)
 }
 
 /// As [`documents`], decoded.
 pub fn values(field: &str, texts: &[String]) -> Result<Vec<Value>, Status> {
-    read_each(field, texts, manifest::values)
+    read_each(field, texts, |document| document.decode())
 }
 
 /// The one value in the request field of this name; null if it is empty.
@@ -36,11 +39,21 @@ pub fn value(field: &str, text: &str) -> Result<Value, Status> {
 fn read_each<'a, T>(
     field: &str,
     texts: &'a [String],
-    read: impl Fn(&'a str) -> Result<Vec<T>, manifest::Error>,
+    convert: impl Fn(Document<'a>) -> Result<T, manifest::Error>,
 ) -> Result<Vec<T>, Status> {
-    let mut objects = Vec::with_capacity(texts.len());
+    let (mut objects, mut weight) = (Vec::new(), 0);
     for (index, text) in texts.iter().enumerate() {
-        objects.extend(read(text).map_err(|error| unreadable(format_args!("{field}[{index}]"), &error))?);
+        let unreadable = |error| unreadable(format_args!("{field}[{index}]"), &error);
+        for document in manifest::read(text).map_err(unreadable)? {
+            weight += manifest::weight(&document.json);
+            if weight > MAX_FIELD_BYTES {
+                let limit = MAX_FIELD_BYTES >> 20;
+                return Err(Status::resource_exhausted(format!(
+                    "{field}: in memory, its objects would pass the limit of {limit} MiB"
+                )));
+            }
+            objects.push(convert(document).map_err(unreadable)?);
+        }
     }
     Ok(objects)
 }

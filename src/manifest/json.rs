@@ -1,10 +1,11 @@
 //! JSON input: one scan finds each object's bounds and type, and nothing is copied.
 
 use serde::Deserialize;
+use serde::de::{SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
-use super::{Document, Error, MAX_DEPTH, is_list};
+use super::{Document, Error, MAX_DEPTH, MAX_OBJECTS, is_list, weight};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -15,7 +16,32 @@ struct Header<'a> {
     kind: String,
     /// `Some(None)` is `"items": null`, which Go writes for an empty List.
     #[serde(borrow, default, deserialize_with = "present")]
-    items: Option<Option<Vec<&'a RawValue>>>,
+    items: Option<Option<Items<'a>>>,
+}
+
+/// The items of an array, of which no more are kept than show that they are too many.
+#[derive(Default)]
+struct Items<'a>(Vec<&'a RawValue>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Items<'a> {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_seq(Items::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Items<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a sequence")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element::<&RawValue>()? {
+            self.0.extend((self.0.len() <= MAX_OBJECTS).then_some(item));
+        }
+        Ok(self)
+    }
 }
 
 fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
@@ -34,6 +60,7 @@ pub fn documents(text: &str) -> Result<Vec<Document<'_>>, Error> {
 pub fn value(text: &str) -> Result<Value, Error> {
     let mut lines = Lines::new(text);
     lines.check_depth(text)?;
+    weight::check(text, 1)?;
     serde_json::from_str(text).map_err(|error| lines.place(text, &error))
 }
 
@@ -73,7 +100,7 @@ impl<'a> Scan<'a> {
     /// Takes the objects of the value that opens `text`, and returns the text after it.
     fn take(&mut self, text: &'a str) -> Result<&'a str, Error> {
         if text.starts_with('[') {
-            let (items, json) = self.first::<Vec<&RawValue>>(text)?;
+            let (items, json) = self.first(text)?;
             self.take_items(items)?;
             return Ok(&text[json.len()..]);
         }
@@ -87,13 +114,17 @@ impl<'a> Scan<'a> {
             }
             _ => {
                 let line = self.lines.line_of(json);
-                self.documents.push(Document { json: json.into(), api_version, kind, line });
+                let document = Document { json: json.into(), api_version, kind, line };
+                self.documents.push(document.within_limits(self.documents.len())?);
             }
         }
         Ok(&text[json.len()..])
     }
 
-    fn take_items(&mut self, items: Vec<&'a RawValue>) -> Result<(), Error> {
+    fn take_items(&mut self, Items(items): Items<'a>) -> Result<(), Error> {
+        if let Some(item) = items.get(MAX_OBJECTS) {
+            return Err(Error::too_many(self.lines.line_of(item.get())));
+        }
         items.into_iter().try_for_each(|item| self.take(item.get()).map(drop))
     }
 

@@ -7,6 +7,7 @@
 mod json;
 mod locate;
 mod scalar;
+mod weight;
 mod yaml;
 
 use std::borrow::Cow;
@@ -15,9 +16,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use locate::{Locator, locate};
+pub use weight::weight;
 
 /// How deep maps and lists may nest.
 pub const MAX_DEPTH: usize = 100;
+/// In one text.
+const MAX_OBJECTS: usize = 100_000;
 
 /// One object of the input.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +49,14 @@ impl Document<'_> {
 
     pub fn into_owned(self) -> Document<'static> {
         Document { json: self.json.into_owned().into(), ..self }
+    }
+
+    /// Refuses an object that is too heavy, or that follows too many others in its text.
+    fn within_limits(self, earlier: usize) -> Result<Self, Error> {
+        if earlier == MAX_OBJECTS {
+            return Err(Error::too_many(self.line));
+        }
+        weight::check(&self.json, self.line).map(|()| self)
     }
 
     /// The API server leaves the type out of the items of a `PodList`; kubectl puts it back.
@@ -82,6 +94,10 @@ impl Error {
 
     fn too_deep(line: usize, column: usize) -> Self {
         Self::limit(line, column, format!("maps and lists nest deeper than the limit of {MAX_DEPTH}"))
+    }
+
+    fn too_many(line: usize) -> Self {
+        Self::limit(line, 1, format!("one text holds more objects than the limit of {MAX_OBJECTS}"))
     }
 
     /// Whether the text passed a stated limit, as opposed to being malformed.

@@ -12,11 +12,13 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::scalar::{self, Scalar};
-use super::{Document, Error, MAX_DEPTH, is_list};
+use super::{Document, Error, MAX_DEPTH, is_list, weight};
 
 /// Aliases may add this many times the text's size, and at most the text's size plus `ALIAS_BYTES`.
 const ALIAS_FACTOR: usize = 100;
 const ALIAS_BYTES: usize = 4 << 20;
+/// In one document, whose tree is held whole. A List of 10,000 policies has about half as many.
+const MAX_NODES: usize = 2_000_000;
 /// About what quotes and separators add to a node in JSON.
 const NODE_BYTES: usize = 3;
 
@@ -67,6 +69,10 @@ impl<'a> Node<'a> {
         Error::syntax(self.line, self.column, message)
     }
 
+    fn json(&self) -> Result<String, Error> {
+        serde_json::to_string(self).map_err(|error| self.error(error.to_string()))
+    }
+
     /// Calls `found` with each object in this document, and the List that holds it.
     pub fn objects(
         &self,
@@ -105,11 +111,12 @@ pub fn documents<'a>(text: &str) -> Result<Vec<Document<'a>>, Error> {
     parse(text, |root| {
         root.objects(None, &mut |object, list| {
             let document = Document {
-                json: serde_json::to_string(object).map_err(|error| object.error(error.to_string()))?.into(),
+                json: object.json()?.into(),
                 api_version: object.text_of("apiVersion").into(),
                 kind: object.text_of("kind").into(),
                 line: object.line,
             };
+            let document = document.within_limits(documents.len())?;
             documents.push(match list {
                 Some(list) => document.typed_by_list(list.text_of("apiVersion"), list.text_of("kind")),
                 None => document,
@@ -127,6 +134,9 @@ pub fn value(text: &str) -> Result<Value, Error> {
             if !value.is_null() {
                 return Err(root.error("expected one document, found a second"));
             }
+            if !weight::is_surely_light(root.size) {
+                weight::check(&root.json()?, root.line)?;
+            }
             value = serde_json::to_value(root).map_err(|error| root.error(error.to_string()))?;
         }
         Ok(())
@@ -140,12 +150,12 @@ pub fn parse(text: &str, mut each: impl FnMut(&Node<'_>) -> Result<(), Error>) -
     let text: Cow<str> =
         if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n").into() } else { text.into() };
     let alias_limit = text.len().saturating_mul(ALIAS_FACTOR).min(text.len() + ALIAS_BYTES);
-    let mut tree = Tree { open: Vec::new(), anchors: HashMap::default(), aliased: 0, alias_limit };
+    let mut tree = Tree { open: Vec::new(), anchors: HashMap::default(), nodes: 0, aliased: 0, alias_limit };
     for event in Parser::new_from_str_with_options(&text, granit_parser::options! { emit_comments: false }) {
         let (event, span) = event.map_err(|error| scan_error(&error))?;
         if let Some(root) = tree.push(event, span.start)? {
             each(&root)?;
-            tree.anchors = HashMap::default();
+            (tree.anchors, tree.nodes) = (HashMap::default(), 0);
         }
     }
     Ok(())
@@ -162,6 +172,7 @@ fn scan_error(error: &ScanError) -> Error {
 struct Tree<'a> {
     open: Vec<Open<'a>>,
     anchors: HashMap<usize, Node<'a>>,
+    nodes: usize,
     aliased: usize,
     alias_limit: usize,
 }
@@ -216,6 +227,13 @@ impl<'a> Tree<'a> {
             Event::Alias { anchor_id, .. } => (self.alias(anchor_id, line, column)?, 0),
             _ => return Ok(None),
         };
+        self.nodes += 1;
+        if self.nodes > MAX_NODES {
+            let message = format!(
+                "a document has more keys and values than the limit of {MAX_NODES}; split it with ---"
+            );
+            return Err(Error::limit(line, column, message));
+        }
         if anchor != 0 {
             self.anchors.insert(anchor, node.clone());
         }
