@@ -27,6 +27,7 @@ fn for_policy(text: &str, options: Options) -> Result<pb::DefaultResponse, Statu
     let [document] = documents.as_slice() else {
         return Err(invalid(&format!("expected one object, found {}; a patch is for one", documents.len())));
     };
+    defaults::check_size(&document.json).map_err(|error| Status::resource_exhausted(error.to_string()))?;
     let policy = Policy::read(&document.json).map_err(|error| invalid(&error))?;
     let object: Value = document.decode().map_err(|error| invalid(&error))?;
     let defaulted = defaults::apply(&policy, object, options).map_err(|error| invalid(&error))?;

@@ -14,9 +14,13 @@ mod schema;
 use serde_json::{Value, json};
 
 use super::{Body, Policy};
+use crate::manifest;
 pub use edit::Change;
 use edit::{Changes, Place};
 pub use review::{NotAReview, Reviewed, review};
+
+/// Derived rules, the patch and the record of changes take some fifteen times as much again.
+const MAX_POLICY_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -50,6 +54,16 @@ impl Defaulted {
 pub struct Unreadable {
     pub field: String,
     pub problem: String,
+}
+
+/// Refuses a policy, given as JSON, that is too large for [`apply`] and [`autogen`].
+pub fn check_size(json: &str) -> Result<(), Unreadable> {
+    if manifest::weight(json) <= MAX_POLICY_BYTES {
+        return Ok(());
+    }
+    let problem =
+        format!("in memory, the policy passes the limit of {} MiB for defaults", MAX_POLICY_BYTES >> 20);
+    Err(Unreadable { field: "spec".into(), problem })
 }
 
 /// Fills in the defaults of `object`, which `policy` was read from.

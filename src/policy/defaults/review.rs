@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::{Defaulted, Options, apply};
+use super::{Defaulted, Options, apply, check_size};
 use crate::policy::Policy;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,7 +54,9 @@ fn default(object: &Value, options: Options) -> Result<Defaulted, String> {
     if !object.is_object() {
         return Err("the request holds no object".to_owned());
     }
-    let policy = Policy::read(&object.to_string()).map_err(|error| error.to_string())?;
+    let json = object.to_string();
+    check_size(&json).map_err(|error| error.to_string())?;
+    let policy = Policy::read(&json).map_err(|error| error.to_string())?;
     apply(&policy, object.clone(), options).map_err(|error| error.to_string())
 }
 
