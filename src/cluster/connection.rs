@@ -64,8 +64,9 @@ impl Cluster {
         *(if was_accepted { &mut writes.accepted } else { &mut writes.failed }) += 1;
     }
 
-    /// Reads the credentials again after they were refused, in case they have been rotated.
-    pub(super) async fn reload_credentials(&self) {
+    /// Takes a new client. Credentials that were refused may have been rotated; and when one connection
+    /// has fallen silent, so probably have the idle ones, each of which would cost another timeout.
+    pub(super) async fn reconnect(&self) {
         {
             let (_, loaded) = &mut *self.0.client.lock();
             if loaded.elapsed() < RELOAD_INTERVAL {
@@ -75,7 +76,7 @@ impl Cluster {
         }
         match load(self.0.kubeconfig.as_deref()).await {
             Ok(client) => self.0.client.lock().0 = client,
-            Err(error) => tracing::warn!(%error, "keeping the credentials that were refused"),
+            Err(error) => tracing::warn!(%error, "keeping the earlier credentials"),
         }
     }
 }

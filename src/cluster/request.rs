@@ -116,10 +116,11 @@ impl Cluster {
                 let (head, body) = self.open(request).await?.into_parts();
                 Ok(Response { status: head.status, headers: head.headers, body: collect(body).await? })
             };
-            match timeout(request.timeout, exchange)
-                .await
-                .unwrap_or_else(|_| Err(Error::silent(request.timeout)))
-            {
+            let answer = timeout(request.timeout, exchange).await;
+            if answer.is_err() {
+                self.reconnect().await;
+            }
+            match answer.unwrap_or_else(|_| Err(Error::silent(request.timeout))) {
                 Err(error) if attempts < request.attempts_after(&error) => {
                     sleep(backoff.pause().max(error.retry_after().unwrap_or_default())).await;
                 }
@@ -148,7 +149,7 @@ impl Cluster {
             return Ok(response);
         }
         if status == StatusCode::UNAUTHORIZED {
-            self.reload_credentials().await;
+            self.reconnect().await;
         }
         let seconds = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
         let retry_after = seconds.map(|seconds| Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER));
