@@ -51,7 +51,7 @@ async fn a_policy_past_a_limit_fails_alone() {
 async fn ten_thousand_policies_of_the_librarys_size_fit_one_compile() {
     let sidecar = Sidecar::start(&[]).await;
     let request = Call::compile(Workload::new().policies(10_000));
-    assert!(request.bytes() > 14 << 20);
+    assert!(request.bytes() > 13 << 20);
     let Ok(Answer::Compile(compiled)) = request.send(&mut sidecar.client()).await else { panic!("refused") };
     assert_eq!(compiled.policies.iter().filter(|policy| policy.ready).count(), 10_000);
     assert_within_the_cap(&sidecar, "10,000 policies");

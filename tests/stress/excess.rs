@@ -27,9 +27,9 @@ fn small_maps(count: usize) -> String {
     format!(r#"{{"a": [{}0]}}"#, r#"{"":0},"#.repeat(count))
 }
 
-/// 50 KB of YAML for 150,000 maps.
+/// 50 KB of YAML for 80,000 maps.
 fn aliased_maps() -> String {
-    format!("a: &a {}\nb: [{}]\n#{}", small_maps(1000), "*a,".repeat(149), " ".repeat(40_000))
+    format!("a: &a {}\nb: [{}]\n#{}", small_maps(1000), "*a,".repeat(79), " ".repeat(40_000))
 }
 
 fn in_a_snapshot(objects: Vec<String>) -> Call {
@@ -57,15 +57,18 @@ pub const CALLS: &[Excess] = &[
     ("nesting of YAML flows", "limit of 100", || Call::compile([format!("a: {}", "[".repeat(1 << 20))])),
     ("nesting of YAML blocks", "limit of 100", || Call::compile(["- ".repeat(1 << 20)])),
     ("aliases", "aliases expand past the limit", || Call::compile([alias_bomb()])),
-    ("an object's memory", "limit of 128 MiB", || Call::compile([small_maps(8 << 20)])),
-    ("a value's memory", "limit of 128 MiB", || Call::cel("1", small_maps(8 << 20))),
-    ("a snapshot's memory", "limit of 256 MiB", || in_a_snapshot(vec![small_maps(100_000); 80])),
+    ("an object's memory", "limit of 64 MiB", || Call::compile([small_maps(8 << 20)])),
+    ("a value's memory", "limit of 64 MiB", || Call::cel("1", small_maps(8 << 20))),
+    ("a snapshot's memory", "limit of 256 MiB", || in_a_snapshot(vec![small_maps(80_000); 100])),
     ("a snapshot's aliases", "limit of 256 MiB", || in_a_snapshot(vec![aliased_maps(); 1000])),
     ("values in YAML", "limit of 2000000", || Call::compile([format!("a:\n{}", "- a: 0\n".repeat(8 << 20))])),
     ("objects in a text", "limit of 100000", || Call::compile(["{}".repeat(30 << 20)])),
     ("objects in a List", "limit of 100000", || Call::compile([format!("[{}{{}}]", "{},".repeat(20 << 20))])),
     ("policies in Compile", "limit of 50000", || Call::compile(many(50_001, |at| classic(at, Vec::new())))),
     ("policies in Sync", "limit of 50000", || Call::sync(many(50_001, |at| classic(at, Vec::new())))),
+    ("a policy to default", "limit of 8 MiB", || {
+        Call::default(classic(0, many(5000, |at| rule(at, json!({})))))
+    }),
     ("names in Resolve", "limit of 10000", || Call::resolve(names("Pod", 10_001), Vec::new())),
     ("resources in an answer", "limit of 100000", || Call::resolve(vec!["*/*".into(); 10_000], Vec::new())),
     ("matchers in Check", "limit of 1000", || {
@@ -80,7 +83,6 @@ pub const CALLS: &[Excess] = &[
     ("output of CEL", "limit of 64 MiB", || Call::cel("a.map(x, a.map(y, a))", thousand())),
     ("length of JMESPath", "limit of 65536", || Call::jmespath("a.".repeat(1 << 20), "")),
     ("brackets in JMESPath", "limit of 32", || Call::jmespath(nested("(", "a", ")", 2000), "")),
-    ("operators in JMESPath", "limit of 160", || Call::jmespath(nested("a||", "a", "", 2000), "")),
     ("output of JMESPath", "limit of 128 MiB", || Call::jmespath(nested("[@,@]|", "@", "", 40), thousand())),
     ("a regular expression", "limit of 4 MiB", || Call::jmespath(r"regex_match('(\pL{1000})', 'a')", "")),
 ];

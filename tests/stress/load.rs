@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use policyc::grpc::pb;
-use serde_json::{Value, json};
+use serde_json::json;
 use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 
@@ -105,7 +105,7 @@ async fn round(client: &mut Client, library: &[String], tally: &Tally) {
             format!("'{mark}'.matches('^{mark}') ? 'mark-' + string(a) + '-' : ''"),
             json!({"a": number}),
         ),
-        Call::jmespath(format!("['{mark}', @]"), Value::Null),
+        Call::jmespath(format!("['{mark}', @]"), 0),
     ] {
         assert_marked(&format!("{:?}", ask(call).await));
     }

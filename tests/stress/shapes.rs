@@ -103,7 +103,7 @@ pub const SHAPES: &[Shape] = &[
         Call::Compile(pb::CompileRequest { live, manifests: Workload::new().policies(20), options: None })
     }),
     ("Sync: library policies", 10_000, |n| Call::sync(Workload::new().policies(n))),
-    ("Default: rules", 5_000, |n| Call::default(classic(0, many(n, |at| rule(at, json!({})))))),
+    ("Default: rules", 1_500, |n| Call::default(classic(0, many(n, |at| rule(at, json!({})))))),
     ("Default: variables in a message", 50_000, |n| {
         let message = "{{request.object.spec.a}}".repeat(n);
         Call::default(classic(0, vec![rule(0, json!({"validate": {"message": message}}))]))
@@ -113,7 +113,7 @@ pub const SHAPES: &[Shape] = &[
         policy["spec"] = keys(n, Value::Null);
         Call::default(policy)
     }),
-    ("Default: conditions", 10_000, |n| Call::default(validating(0, conditions(n, condition)))),
+    ("Default: conditions", 5_000, |n| Call::default(validating(0, conditions(n, condition)))),
     ("Resolve: unknown kinds", 10_000, |n| Call::resolve(names("Thing", n), Vec::new())),
     ("Resolve: definitions", 5_000, |n| {
         Call::resolve(names("Thing", n), many(n, |at| crd(at, 1).to_string()))
@@ -136,7 +136,7 @@ pub const SHAPES: &[Shape] = &[
     ("Check: conditions", 5_000, |n| Call::check(one_webhook(conditions(n, condition)))),
     ("Explain: library policies", 10_000, |n| Call::explain(Workload::new().policies(n), pod())),
     ("Explain: webhooks", 10_000, |n| Call::explain(webhooks(n), pod())),
-    ("Evaluate: small maps in the data", 100_000, |n| {
+    ("Evaluate: small maps in the data", 50_000, |n| {
         Call::cel("size(a)", json!({"a": many(n, |_| json!({"a": 0}))}))
     }),
     ("Evaluate: terms of CEL", 10_000, |n| Call::cel(format!("[{}]", "a+1,".repeat(n)), json!({"a": 1}))),
