@@ -14,7 +14,7 @@ use crate::cluster::{Error, Request};
 use crate::diagnostic::ObjectRef;
 use crate::generate::Kind;
 
-const CONCURRENT_RECORDS: usize = 8;
+const CONCURRENT_RECORDS: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Reports are for another controller to consume, which may be absent or behind.

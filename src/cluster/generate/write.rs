@@ -1,8 +1,11 @@
 //! Sends a batch's writes, many at a time, each with the preconditions that it was planned under.
 
+use std::time::{Duration, Instant};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
@@ -16,8 +19,11 @@ use crate::generate::{Action, FIELD_MANAGER, Failure, Kind, Live, Step, Verb, as
 /// For the whole server.
 pub const CONCURRENT_WRITES: usize = 16;
 
+const BATCH_GAP: Duration = Duration::from_millis(200);
+
 pub struct Writer {
     turns: Semaphore,
+    last_write: Mutex<Option<Instant>>,
     pub ledger: Ledger,
 }
 
@@ -39,13 +45,19 @@ enum Wave {
 
 impl Default for Writer {
     fn default() -> Self {
-        Self { turns: Semaphore::new(CONCURRENT_WRITES), ledger: Ledger::default() }
+        Self {
+            turns: Semaphore::new(CONCURRENT_WRITES),
+            last_write: Mutex::default(),
+            ledger: Ledger::default(),
+        }
     }
 }
 
 impl Writer {
+    /// Also in the gap between two batches.
     pub fn is_busy(&self) -> bool {
         self.turns.available_permits() < CONCURRENT_WRITES
+            || self.last_write.lock().is_some_and(|last| last.elapsed() < BATCH_GAP)
     }
 
     /// Marks what was applied and fails the steps that were refused. For each step, gives the server's
@@ -95,6 +107,7 @@ impl Writer {
             action.live = Some(Live::of(&stored));
         }
         action.applied = true;
+        *self.last_write.lock() = Some(Instant::now());
         entry.accepted(action);
         Ok(())
     }
