@@ -62,7 +62,7 @@ func printRow(r *row) {
 	if r.serverCPU != nil {
 		server = duration(r.each(r.server))
 	}
-	if r.peakBytes != nil {
+	if r.peakBytes != nil && r.peakBytes() > 0 {
 		peak = megabytes(r.peakBytes())
 	}
 	fmt.Printf("| %s | %d | %s | %s | %s | %s | %s |\n",
