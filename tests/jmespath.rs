@@ -148,6 +148,8 @@ fn work_past_a_limit_is_refused_on_a_small_stack() {
         format!("a{}", "[*].a".repeat(600)),
         format!("{}a{}", "(".repeat(30), format!("{})", ".a".repeat(60)).repeat(30)),
         "a".repeat(70_000),
+        format!("a{}", " || a".repeat(200)),
+        format!("{}a", "!".repeat(200)),
         format!("list{}", " | [@, @]".repeat(40)),
         format!("text{}", " | [[[[[[[[@]]]]]]]] | {a: {a: {a: {a: {a: @}}}}}".repeat(12)),
         "replace_all(text, '', text)".to_owned(),

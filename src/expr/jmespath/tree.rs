@@ -65,6 +65,9 @@ fn syntax(error: JmespathError) -> Error {
         ErrorReason::Parse(reason) => reason,
         other => other.to_string(),
     };
+    if reason.starts_with("Expression nesting exceeds") {
+        return Error::limit("an expression passed the limit of 128 operators in a chain");
+    }
     let reason =
         reason.replace("Unexpected nud token", "Expected an expression").replace("led token", "token");
     Error::syntax(format!("invalid JMESPath at offset {}: {reason:.200}", error.offset))
