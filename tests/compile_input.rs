@@ -240,6 +240,11 @@ fn exclusions_that_would_cost_too_much_are_passed_over() {
     (rule["match"]["any"], rule["exclude"]["any"]) =
         ((0..5000).map(block).collect(), (1..5000).map(block).collect());
     Routed::new(&[policy]).expect(&[change("CREATE v1/Secret n0/x")], &[change("CREATE v1/Secret other/x")]);
+
+    let labelled = |index| json!({"resources": {"selector": {"matchLabels": {format!("k{index}"): "v"}}}});
+    let mut policy = denying("p", "kinds: [Secret]");
+    policy["spec"]["rules"][0]["exclude"]["any"] = (0..5000).map(labelled).collect();
+    Routed::new(&[policy]).expect(&[change("CREATE v1/Secret a/x").labelled("k4999: v")], &[]);
 }
 
 #[test]

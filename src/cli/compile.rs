@@ -5,7 +5,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use rayon::prelude::*;
 use serde_json::Value;
 
 use super::cluster::ClusterArgs;
@@ -153,10 +152,7 @@ pub fn compile_sources(
 ) -> anyhow::Result<Compiled> {
     let [texts, live_texts] =
         [sources, live].map(|it| it.iter().map(|source| &source.text).collect::<Vec<_>>());
-    let compiler = Compiler::new(usize::MAX);
-    // Most of the time goes to reading YAML.
-    texts.par_iter().for_each(|text| compiler.learn(text));
-    compiler.compile(&texts, options, &live_texts, catalog).map_err(|error| match error {
+    Compiler::new(0).compile(&texts, options, &live_texts, catalog).map_err(|error| match error {
         compile::Error::Manifest { index, error } => anyhow!("{}: {error}", sources[index].name),
         compile::Error::Live(LiveError { index, error }) => anyhow!("{}: {error}", live[index].name),
         other => other.into(),

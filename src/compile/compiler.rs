@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -29,6 +30,9 @@ use crate::policy::{Body, Policy};
 
 /// In one call or one set.
 pub const MAX_POLICIES: usize = 50_000;
+/// How many manifests are read at once, and the fewest that are worth another thread.
+const BATCH: usize = 4096;
+const SHARE: usize = 48;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -122,13 +126,6 @@ impl Compiler {
         manifests.iter().all(|text| self.manifests.get(text.as_ref()).is_some())
     }
 
-    /// Reads a text ahead of [`Self::compile`], which reports any error in it. Several threads may.
-    pub fn learn(&self, text: &str) {
-        if let Ok(manifest) = Manifest::read(text) {
-            self.remember(text, Arc::new(manifest), 0);
-        }
-    }
-
     pub fn compile(
         &self,
         manifests: &[impl AsRef<str>],
@@ -138,13 +135,13 @@ impl Compiler {
     ) -> Result<Compiled, Error> {
         let (mut entries, mut crds, mut diagnostics, mut unseen) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (index, text) in manifests.iter().map(AsRef::as_ref).enumerate() {
-            let known = self.manifests.get(text);
-            let is_known = known.is_some();
-            let manifest = match known {
-                Some(manifest) => manifest,
-                None => Arc::new(Manifest::read(text).map_err(|error| Error::Manifest { index, error })?),
-            };
+        let texts: Vec<&str> = manifests.iter().map(AsRef::as_ref).collect();
+        // In batches, so that input past the limit is refused before all of it is read.
+        let read = texts.chunks(BATCH).flat_map(|batch| {
+            batch.par_iter().with_min_len(SHARE).map(|text| self.read(text)).collect::<Vec<_>>()
+        });
+        for (index, (text, read)) in texts.iter().zip(read).enumerate() {
+            let (manifest, is_known) = read.map_err(|error| Error::Manifest { index, error })?;
             let first = entries.len();
             for (document, item) in manifest.0.iter().enumerate() {
                 let position = Position { manifest: index, document };
@@ -161,13 +158,13 @@ impl Compiler {
         }
         let context = Context::new(options.clone(), with_crds(catalog, &crds))?;
 
-        let (mut lowerer, mut hits) = (Lowerer::new(&context), 0);
-        let mut lowered = Vec::with_capacity(entries.len());
-        for (_, entry) in &entries {
-            let (demands, was_at_hand) = entry.lowered(&mut lowerer);
-            hits += u64::from(was_at_hand);
-            lowered.push((Arc::clone(entry), demands));
-        }
+        let lower = |lowerer: &mut Lowerer<'_>, (_, entry): &(Position, Arc<Entry>)| {
+            let (demands, was_at_hand) = entry.lowered(lowerer);
+            ((Arc::clone(entry), demands), u64::from(was_at_hand))
+        };
+        let (lowered, hits): (Vec<_>, Vec<_>) =
+            entries.par_iter().with_min_len(SHARE).map_init(|| Lowerer::new(&context), lower).unzip();
+        let hits: u64 = hits.into_iter().sum();
         self.hits.fetch_add(hits, Ordering::Relaxed);
         self.misses.fetch_add(entries.len() as u64 - hits, Ordering::Relaxed);
         for (text, manifest, range) in unseen {
@@ -199,6 +196,14 @@ impl Compiler {
             catalog,
             lowered,
         })
+    }
+
+    /// The manifest, and whether it was known.
+    fn read(&self, text: &str) -> Result<(Arc<Manifest>, bool), manifest::Error> {
+        match self.manifests.get(text) {
+            Some(known) => Ok((known, true)),
+            None => Ok((Arc::new(Manifest::read(text)?), false)),
+        }
     }
 
     fn route(

@@ -247,6 +247,10 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub fn terms(&self) -> usize {
+        self.namespace.0.len() + self.object.0.len()
+    }
+
     pub fn size(&self) -> usize {
         self.namespace.size() + self.object.size()
     }

@@ -99,7 +99,7 @@ fn separate(members: &mut [Member<'_>]) {
                 above.entry(at).or_default().push(wide);
             } else {
                 // Two that merely cross are routed once only if they are in the same webhooks.
-                is_tangled |= !other.covers(wildcard) && !(wildcard.is_unfiltered() && other.is_unfiltered());
+                is_tangled |= !(other.covers(wildcard) || wildcard.is_unfiltered() && other.is_unfiltered());
             }
         }
     }

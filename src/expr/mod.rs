@@ -3,7 +3,6 @@
 //! Evaluation is a function of the expression, its variables and a [`World`]. An [`Error`] quotes the
 //! policy's own text at most, never the data that was evaluated, which may be a Secret's.
 
-pub mod cache;
 pub mod cel;
 pub mod conditions;
 pub mod duration;

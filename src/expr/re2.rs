@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use regex::{Regex, RegexBuilder};
 
 use super::Error;
-use super::cache::Cache;
+use crate::cache::Cache;
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_PROGRAM_BYTES: usize = 4 << 20;

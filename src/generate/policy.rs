@@ -17,9 +17,9 @@ use super::trigger::{Evaluation, Trigger, Trust};
 use super::usage::Usage;
 use super::{classic, generating};
 use crate::admission::selector::{self, LabelSelector};
+use crate::cache::Cache;
 use crate::catalog::{Catalog, KindSelector, Resource, split_api_version};
 use crate::diagnostic::{Diagnostic, ObjectRef, nearest};
-use crate::expr::cache::Cache;
 use crate::policy::matching::Verdict;
 use crate::policy::{self as routing, Family, Operations};
 

@@ -957,7 +957,7 @@ func (x *ReconcileRequest) GetAdopt() bool {
 // Sent after the first pass, and after each one that changed something or failed.
 type ReconcileResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of the configurations that the policies call for.
+	// Of the configurations that the policies call for; empty until the first complete pass.
 	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
 	// All of them at first; then those that changed since the last response.
 	Policies      []*PolicyStatus `protobuf:"bytes,2,rep,name=policies,proto3" json:"policies,omitempty"`

@@ -17,8 +17,10 @@ use crate::policy::controllers::{ANNOTATION, Derivation, lists_pod};
 use crate::policy::filter::{Block, Form, Match};
 use crate::policy::{ClassicPolicy, Operations, allowed_by_cel};
 
-/// An exclusion that would cut a filter into more parts is passed over, which only routes more.
+/// An exclusion that would cut a filter into more parts, or give one more terms, is passed over,
+/// which only routes more.
 const MAX_ALTERNATIVES: usize = 16;
+const MAX_TERMS: usize = 16;
 
 /// Every generated object has this label, whichever engine made it.
 const GENERATED_LABEL: &str = "generate.kyverno.io/policy-name";
@@ -181,7 +183,8 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
                 let is_namesake = target.resource == "namespaces" && place == Place::Namespaced;
                 let keeps_filter = !is_namesake && self.job.affords(filter.size());
                 let filter = if keeps_filter { filter } else { Arc::clone(&self.job.confinement) };
-                let effort = exclusions_size + exclusions.len() * (filter.size() + targets.len());
+                // Each exclusion copies the filter as those before it left it.
+                let effort = exclusions.len() * (exclusions_size + filter.size() + targets.len());
                 let exclusions =
                     if keeps_filter && self.job.affords(effort) { exclusions.as_slice() } else { &[] };
                 let applying: Vec<_> =
@@ -289,7 +292,7 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
                 .filter(|(listed, it)| listed.contains(needed) && (sees_labels || it.object.accepts_all()))
             {
                 let rest: Vec<_> = parts.iter().flat_map(|part| part.minus(exclusion)).collect();
-                if rest.len() <= MAX_ALTERNATIVES {
+                if rest.len() <= MAX_ALTERNATIVES && rest.iter().all(|part| part.terms() <= MAX_TERMS) {
                     parts = rest;
                 }
             }

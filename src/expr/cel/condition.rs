@@ -13,7 +13,7 @@ use super::error::{Error, Result};
 use super::syntax::{self, Literal, MacroKind, Node};
 use super::typecheck::{self, Question};
 use super::types::BOOL;
-use crate::expr::cache::Cache;
+use crate::cache::Cache;
 
 /// The minor version of Kubernetes that [`check`] assumes.
 const KUBERNETES_MINOR: u32 = 34;

@@ -36,7 +36,7 @@ use serde_json::Value as Json;
 pub use syntax::{MAX_DEPTH, MAX_LENGTH};
 
 use super::World;
-use super::cache::Cache;
+use crate::cache::Cache;
 use syntax::Node;
 
 const CACHE_BYTES: usize = 16 << 20;

@@ -15,8 +15,8 @@ use serde_json::{Map, Value};
 
 use self::eval::At;
 use self::tree::Node;
-use super::cache::Cache;
 use super::{Env, Error, World};
+use crate::cache::Cache;
 
 pub(super) const MAX_SOURCE_BYTES: usize = 64 << 10;
 pub(super) const VOLATILE_FUNCTIONS: [&str; 4] = ["random", "time_now", "time_now_utc", "time_since"];

@@ -502,7 +502,7 @@ class ReconcileResponse(google.protobuf.message.Message):
     DIAGNOSTICS_FIELD_NUMBER: builtins.int
     REMOVED_FIELD_NUMBER: builtins.int
     digest: builtins.str
-    """Of the configurations that the policies call for."""
+    """Of the configurations that the policies call for; empty until the first complete pass."""
     @property
     def policies(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PolicyStatus]:
         """All of them at first; then those that changed since the last response."""
