@@ -121,7 +121,7 @@ async fn ten_thousand_tenants_fit_a_default_client_and_etcd() {
                 &name,
                 "secrets",
                 "",
-                &format!("matchConditions: [{{name: c, expression: 'request.dryRun'}}]"),
+                "matchConditions: [{name: c, expression: 'request.dryRun'}]",
             ),
             1 => cel("NamespacedMutatingPolicy", &name, "pods", "", ""),
             _ => denying(
