@@ -233,7 +233,7 @@ impl Compiler {
     fn remember(&self, text: &str, manifest: Arc<Manifest>, demand_bytes: usize) {
         // What was read from a policy is about as large as its text; a definition is kept whole.
         let has_crds = manifest.0.iter().any(|item| matches!(item, Item::Crd(_)));
-        let bytes = text.len() * if has_crds { 11 } else { 1 } + manifest.0.len() * 300 + demand_bytes;
+        let bytes = text.len() * if has_crds { 11 } else { 1 } + manifest.0.len() * 2500 + demand_bytes;
         self.manifests.insert(text, manifest, bytes);
     }
 }

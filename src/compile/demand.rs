@@ -115,8 +115,8 @@ impl Lowered {
             let runs = claim.demands.chunk_by(|left, right| Arc::ptr_eq(&left.filter, &right.filter));
             let conditions: usize =
                 claim.settings.conditions.iter().map(|(_, expression)| expression.len()).sum();
-            let each = if claim.lane.family == Family::Classic { 50 } else { 200 };
-            300 + conditions
+            let each = if claim.lane.family == Family::Classic { 64 } else { 400 };
+            600 + conditions
                 + claim.demands.len() * each
                 + runs.map(|run| run[0].filter.size() * 500).sum::<usize>()
         };
