@@ -31,8 +31,6 @@ pub async fn call(service: &Service, request: pb::CheckRequest) -> Result<pb::Ch
             inventory.catalog(catalog).map_err(|error| Status::invalid_argument(error.to_string()))?;
         let Report { verdicts, remediated } = check::check(&inventory, &catalog, &options)
             .map_err(|error| Status::resource_exhausted(error.to_string()))?;
-        // The caller need not wait for thousands of small strings to be freed.
-        rayon::spawn(move || drop(inventory));
         let remediated: Result<_, _> = remediated.iter().map(serde_json::to_string).collect();
         let remediated = remediated.map_err(|error| Status::internal(error.to_string()))?;
         Ok(pb::CheckResponse { verdicts: convert::each(verdicts), remediated })
