@@ -154,3 +154,14 @@ fn kubectl_reads_yaml_output_back_the_same() {
     let read = Outcome::of(&mut kubectl, Format::Yaml.render(&object).unwrap().as_bytes()).success();
     assert_eq!(serde_json::from_str::<Value>(&read).unwrap(), object);
 }
+
+#[test]
+fn generate_names_a_kind_that_a_rule_would_never_match() {
+    let policy =
+        std::fs::read_to_string(support::checkout().join("examples/controller/policy.yaml")).unwrap();
+    let trigger = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&trigger, "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}").unwrap();
+    let args = ["generate", "-", "--trigger", trigger.path().to_str().unwrap()];
+    let outcome = support::run(&args, &policy.replace("[Namespace]", "[namespace]"));
+    assert!(outcome.stderr.contains("did you mean Namespace?"), "{outcome:?}");
+}

@@ -36,11 +36,8 @@ async fn a_policy_past_a_limit_fails_alone() {
     for (case, limit, call) in excess::POLICIES {
         let sidecar = Sidecar::start(&[]).await;
         let answer = call().send(&mut sidecar.client()).await.expect(case);
-        assert!(
-            matches!(answer.failures()[..], [only] if only.contains(limit)),
-            "{case}: {:?}",
-            answer.failures()
-        );
+        let failures = answer.failures();
+        assert!(!failures.is_empty() && failures.iter().all(|it| it.contains(limit)), "{case}: {failures:?}");
         let Answer::Generate(plan) = answer else { unreachable!() };
         assert_eq!(plan.actions[0].target.as_ref().unwrap().name, "out0", "{case}");
         assert_within_the_cap(&sidecar, case);

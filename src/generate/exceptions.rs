@@ -94,9 +94,10 @@ impl Exception {
         let spec = &self.object["spec"];
         let compiled = self.compiled.get_or_init(|| {
             let (matches, _) = Match::read(&spec["match"].to_string()).ok()?;
-            let understood = matches.blocks.iter().all(|block| !block.incomplete);
+            let matcher = Matcher::of_exception(&matches);
+            let understood = matcher.blocks().all(|block| !block.incomplete);
             let conditions = Conditions::compile(&spec["conditions"]).ok().filter(|_| understood)?;
-            Some((Matcher::of_exception(&matches), conditions))
+            Some((matcher, conditions))
         });
         let Some((matcher, conditions)) = compiled else { return Ok(false) };
         let Evaluation { trigger, access: Access { session, .. }, .. } = evaluation;

@@ -24,8 +24,9 @@ use crate::policy::matching::Verdict;
 use crate::policy::{self as routing, Family, Operations};
 
 const CACHE_BYTES: usize = 32 << 20;
-/// About what a compiled policy weighs for each byte of its text.
+/// About what a compiled policy weighs for each byte of its text, and at least.
 const WEIGHT: usize = 12;
+const LEAST_BYTES: usize = 4 << 10;
 
 static CACHE: LazyLock<Cache<Option<Arc<Policy>>>> = LazyLock::new(|| Cache::new(CACHE_BYTES));
 
@@ -110,7 +111,7 @@ pub(super) struct Moment(Timestamp, u64);
 impl Policy {
     /// None for anything but a ClusterPolicy, a Policy or a generating policy.
     pub fn read(json: &str) -> Option<Arc<Self>> {
-        let compile = || Ok::<_, ()>((Self::compile(json).map(Arc::new), json.len() * WEIGHT));
+        let compile = || Ok::<_, ()>((Self::compile(json).map(Arc::new), LEAST_BYTES + json.len() * WEIGHT));
         CACHE.get_or_try(json, compile).ok().and_then(|cached| Option::clone(&cached))
     }
 
@@ -121,6 +122,18 @@ impl Policy {
     /// What the author should know, whether or not a rule fails for it.
     pub fn warnings(&self) -> &[Diagnostic] {
         &self.warnings
+    }
+
+    /// A warning for each kind that a classic rule matches and the catalog lacks: the rule would never apply.
+    pub fn unknown_kinds(&self, catalog: &Catalog) -> Vec<Diagnostic> {
+        let matchers = self.rules.iter().filter_map(|rule| match &rule.body {
+            Body::Classic(rule) => Some(&rule.matcher),
+            Body::Generating(_) => None,
+        });
+        let kinds = matchers.flat_map(|matcher| matcher.blocks()).flat_map(|block| &block.kinds);
+        let misses = kinds.filter(|kind| catalog.kind_resolution(kind).resources.is_empty());
+        let warning = |kind: &String| Diagnostic::warning("unknown-kind", catalog.explain_miss(kind));
+        misses.map(|kind| warning(kind).about(self.reference.clone())).collect()
     }
 
     pub fn rule(&self, name: &str) -> Option<&Rule> {

@@ -83,6 +83,7 @@ pub const CALLS: &[Excess] = &[
     ("output of CEL", "limit of 64 MiB", || Call::cel("a.map(x, a.map(y, a))", thousand())),
     ("length of JMESPath", "limit of 65536", || Call::jmespath("a.".repeat(1 << 20), "")),
     ("brackets in JMESPath", "limit of 32", || Call::jmespath(nested("(", "a", ")", 2000), "")),
+    ("operators in JMESPath", "limit of 128", || Call::jmespath(nested("a||", "a", "", 2000), "")),
     ("output of JMESPath", "limit of 128 MiB", || Call::jmespath(nested("[@,@]|", "@", "", 40), thousand())),
     ("a regular expression", "limit of 4 MiB", || Call::jmespath(r"regex_match('(\pL{1000})', 'a')", "")),
 ];
@@ -111,6 +112,16 @@ pub const POLICIES: &[Excess] = &[
     ("elements of foreach", "limit of 10000", || beside_a_sound_one(for_each(10_001, json!({})))),
     ("output of foreach", "32 MiB for one trigger", || {
         beside_a_sound_one(for_each(5000, json!({"data": {"a": "a".repeat(1 << 20)}})))
+    }),
+    ("rules that generate", "limit of 100", || {
+        beside_a_sound_one(classic(1, many(101, |at| generating(at + 1, json!({})))))
+    }),
+    ("wildcards", "limit of 1024", || {
+        let filter = pods(json!({"annotations": {"a": "*a".repeat(50_000)}}));
+        beside_a_sound_one(classic(
+            1,
+            vec![patched(generating(1, json!({})), json!({"match": {"any": [filter]}}))],
+        ))
     }),
     ("nested variables", "limit of 8", || beside_a_sound_one(with_data(nested("{{", "a", "}}", 10_000)))),
     ("output of a variable", "limit of 128 MiB", || {

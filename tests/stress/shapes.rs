@@ -144,7 +144,7 @@ pub const SHAPES: &[Shape] = &[
     ("Generate: policies", 5_000, |n| {
         Call::generate(many(n, |at| classic(at, vec![generating(at, json!({}))])), pod(), Vec::new())
     }),
-    ("Generate: rules", 5_000, |n| generate(many(n, |at| generating(at, json!({}))), Vec::new())),
+    ("Generate: rules", 100, |n| generate(many(n, |at| generating(at, json!({}))), Vec::new())),
     ("Generate: variables", 20_000, |n| {
         generate(vec![generating(0, json!({"data": {"data": keys(n, "{{request.namespace}}")}}))], Vec::new())
     }),
@@ -173,19 +173,14 @@ pub const SHAPES: &[Shape] = &[
         );
         Call::generate(vec![policy.clone()], policy, many(n, |at| object("Pod", "shop", &format!("p{at}"))))
     }),
-    ("Generate: characters of a wildcard and its text", 100_000, |n| {
-        let filter = matching(json!({"annotations": {"a": format!("*{}b", "a".repeat(n / 2))}}));
+    ("Generate: characters that a wildcard is tried on", 250_000, |n| {
+        let filter = matching(json!({"annotations": {"a": format!("*{}b", "a".repeat(1000))}}));
         let trigger = patched(pod(), json!({"metadata": {"annotations": {"a": "a".repeat(n)}}}));
         Call::generate(vec![classic(0, vec![patched(generating(0, json!({})), filter)])], trigger, Vec::new())
     }),
-    ("Generate: annotations to match", 10_000, |n| {
-        let patterns: Value = (0..n).map(|at| (format!("?{at}"), "v")).collect();
-        let rule = patched(generating(0, json!({})), matching(json!({"annotations": patterns})));
-        let trigger = patched(pod(), json!({"metadata": {"annotations": keys(n, "v")}}));
-        Call::generate(vec![classic(0, vec![rule])], trigger, Vec::new())
-    }),
-    ("Generate: rules, and fields of the trigger", 5_000, |n| {
+    ("Generate: policies, and fields of the trigger", 5_000, |n| {
         let rules = many(n, |at| generating(at, json!({"data": {"data": {"a": "{{request.object.kind}}"}}})));
-        Call::generate(vec![classic(0, rules)], patched(pod(), json!({"spec": keys(n, "v")})), Vec::new())
+        let policies = rules.into_iter().enumerate().map(|(at, rule)| classic(at, vec![rule])).collect();
+        Call::generate(policies, patched(pod(), json!({"spec": keys(n, "v")})), Vec::new())
     }),
 ];

@@ -25,7 +25,10 @@ use crate::expr::template::Query;
 use crate::expr::{Budget, Env, Scope};
 use crate::policy::Operations;
 use crate::policy::classic::{self as routing, ClassicPolicy};
-use crate::policy::matching::{Matcher, Verdict};
+use crate::policy::matching::{MAX_WILDCARD_BYTES, Matcher, Verdict};
+
+/// Each rule has a budget of its own, so their number bounds what one policy can cost.
+const MAX_RULES: usize = 100;
 
 const RULE_SETTINGS: [&str; 4] =
     ["synchronize", "generateExisting", "orphanDownstreamOnPolicyDelete", "foreach"];
@@ -70,7 +73,10 @@ pub fn read_rules(routed: &ClassicPolicy, spec: &Value, reader: &mut Reader) -> 
             continue;
         }
         let field = format!("spec.rules[{index}]");
-        if rules.iter().any(|(earlier, _)| earlier.name == routed.name) {
+        if rules.len() == MAX_RULES {
+            reader.error("spec.rules", format!("more rules generate than the limit of {MAX_RULES}"));
+        }
+        if rules.iter().take(MAX_RULES).any(|(earlier, _)| earlier.name == routed.name) {
             reader.error(format!("{field}.name"), "an earlier rule has this name");
         }
         let conditions = &spec["webhookConfiguration"]["matchConditions"];
@@ -91,7 +97,11 @@ fn read_rule(
 ) -> policy::Rule {
     let (block, at) = (&body["generate"], format!("{field}.generate"));
     let matcher = Matcher::new(&routed.matches, &routed.excludes);
-    if matcher.blocks().any(|block| block.incomplete) {
+    if matcher.has_too_many_wildcards() {
+        let problem =
+            format!("its labels and annotations pass the limit of {MAX_WILDCARD_BYTES} bytes of wildcards");
+        reader.error(field, problem);
+    } else if matcher.blocks().any(|block| block.incomplete) {
         reader.error(field, "a term of its match or exclude is not understood");
     }
     let context = Entries::read(&body["context"], &format!("{field}.context"), &|_| None, reader);

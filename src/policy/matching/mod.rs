@@ -18,6 +18,10 @@ use crate::admission::{Request, User, names};
 use crate::catalog::{Catalog, KindSelector};
 use crate::glob;
 
+/// In the labels and annotations of a match, or of an exclude. A wildcard costs its length times the text's,
+/// and annotations may be 256 KiB.
+pub const MAX_WILDCARD_BYTES: usize = 1024;
+
 /// Ordered so that AND is the minimum and OR the maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -130,6 +134,7 @@ struct Side {
     form: Form,
     /// Each block with those of its kinds that can be parsed.
     blocks: Vec<(Block, Vec<KindSelector>)>,
+    has_too_many_wildcards: bool,
 }
 
 impl Matcher {
@@ -162,6 +167,11 @@ impl Matcher {
     /// The kinds that the match names.
     pub fn kinds(&self) -> impl Iterator<Item = &KindSelector> {
         self.matches.blocks.iter().flat_map(|(_, kinds)| kinds)
+    }
+
+    /// If so, labels and annotations are left out, and the blocks are incomplete.
+    pub fn has_too_many_wildcards(&self) -> bool {
+        self.matches.has_too_many_wildcards || self.excludes.has_too_many_wildcards
     }
 
     /// The blocks of the match and of the exclude.
@@ -202,8 +212,17 @@ impl Matcher {
 impl Side {
     fn new(filter: &Match) -> Self {
         let parsed = |block: &Block| block.kinds.iter().flat_map(|kind| KindSelector::parse(kind)).collect();
-        let blocks = filter.blocks.iter().map(|block| (block.clone(), parsed(block))).collect();
-        Self { form: filter.form, blocks }
+        let has_too_many_wildcards =
+            filter.blocks.iter().map(wildcard_bytes).sum::<usize>() > MAX_WILDCARD_BYTES;
+        let kept = |block: Block| {
+            if !has_too_many_wildcards {
+                return block;
+            }
+            let annotations = Some(BTreeMap::new());
+            Block { annotations, selector: None, namespace_selector: None, incomplete: true, ..block }
+        };
+        let blocks = filter.blocks.iter().map(|block| (kept(block.clone()), parsed(block))).collect();
+        Self { form: filter.form, blocks, has_too_many_wildcards }
     }
 
     fn combine(&self, test: impl Fn(&Block, &[KindSelector]) -> Verdict) -> Verdict {
@@ -214,6 +233,12 @@ impl Side {
             Verdict::any(verdicts)
         }
     }
+}
+
+fn wildcard_bytes(block: &Block) -> usize {
+    let labels = block.selector.iter().chain(&block.namespace_selector).flat_map(|it| &it.match_labels);
+    let texts = labels.chain(&block.annotations).flatten().flat_map(|(key, value)| [key, value]);
+    texts.filter(|text| glob::is_pattern(text)).map(String::len).sum()
 }
 
 fn has_kind(block: &Block, kinds: &[KindSelector], candidate: &Candidate) -> bool {
