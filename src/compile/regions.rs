@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
+use std::ptr;
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -56,7 +57,10 @@ impl Regions {
             all.append(&mut filters);
         }
         let mut members: Vec<_> = (classes.into_iter())
-            .map(|(class, (targets, filters))| Member { region: self.of(&filters), class, targets, filters })
+            .map(|(class, (targets, filters))| {
+                let filters = distinct(filters);
+                Member { region: self.of(&filters), class, targets, filters }
+            })
             .collect();
         for in_scope in members.chunk_by_mut(|left, right| left.class.scope == right.class.scope) {
             separate(in_scope);
@@ -68,10 +72,16 @@ impl Regions {
     }
 
     fn of(&mut self, filters: &[&Filter]) -> Region {
-        let mut key: Vec<_> = filters.iter().map(|filter| std::ptr::from_ref(*filter)).collect();
-        key.sort_unstable();
+        let key = filters.iter().map(|filter| ptr::from_ref(*filter)).collect();
         Rc::clone(self.0.entry(key).or_insert_with(|| shared(region(filters))))
     }
+}
+
+/// Thousands of demands may share one filter, which may list thousands of namespaces.
+fn distinct(mut filters: Vec<&Filter>) -> Vec<&Filter> {
+    filters.sort_unstable_by_key(|filter| ptr::from_ref(*filter));
+    filters.dedup_by_key(|filter| ptr::from_ref(*filter));
+    filters
 }
 
 fn shared(cells: Vec<Filter>) -> Region {
@@ -145,7 +155,7 @@ fn subtract(members: &mut [Member<'_>], above: &BTreeMap<usize, Vec<usize>>) -> 
 /// Gives the chosen members one region, and so the same webhooks.
 fn unite(members: &mut [Member<'_>], is_chosen: impl Fn(usize) -> bool) {
     let chosen: Vec<_> = (0..members.len()).filter(|&at| is_chosen(at)).collect();
-    let filters: Vec<_> = chosen.iter().flat_map(|&at| members[at].filters.iter().copied()).collect();
+    let filters = distinct(chosen.iter().flat_map(|&at| members[at].filters.iter().copied()).collect());
     let united = match members.first().map(|it| it.class.scope) {
         Some(Scope::Namespaced) => region(&filters),
         // A cluster-scoped object passes every namespace selector, so there can be only one cell.

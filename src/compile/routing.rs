@@ -28,6 +28,8 @@ pub const MAX_CONFIGURATION_BYTES: usize = 1_000_000;
 /// Room for each webhook's entry in `managedFields`, and for a CA bundle that is injected later.
 const WEBHOOK_OVERHEAD: usize = 600;
 const ASSUMED_CA_BUNDLE: usize = 2048;
+/// No webhook's JSON is shorter.
+const SMALLEST_WEBHOOK: usize = 350;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Configurations {
@@ -213,6 +215,10 @@ fn attempt(
     step: (Folded, Detail),
     bundle_bytes: usize,
 ) -> Option<Attempt> {
+    let standing = lanes.iter().filter(|(lane, _)| !gives_way(lane, step.0)).count();
+    if standing * (SMALLEST_WEBHOOK + WEBHOOK_OVERHEAD + bundle_bytes) > MAX_CONFIGURATION_BYTES {
+        return None;
+    }
     let own_bundle = context.options.ca_bundle.len().div_ceil(3) * 4;
     let mut bytes = 0;
     build(lanes, context, step, |webhook| {
@@ -262,12 +268,15 @@ fn build(
     Some(attempt)
 }
 
-fn fold(lane: &Lane, folded: Folded) -> Lane {
+fn gives_way(lane: &Lane, folded: Folded) -> bool {
     let is_namespaced =
         lane.namespaced || matches!(&lane.sharing, Sharing::Own { namespace, .. } if !namespace.is_empty());
-    let gives_way = folded == Folded::Everybody || (folded == Folded::NamespacedPolicies && is_namespaced);
+    folded == Folded::Everybody || (folded == Folded::NamespacedPolicies && is_namespaced)
+}
+
+fn fold(lane: &Lane, folded: Folded) -> Lane {
     let shared = Sharing::Shared { reinvoked: lane.sharing.is_reinvoked(), selectors: None };
-    Lane { sharing: if gives_way { shared } else { lane.sharing.clone() }, ..*lane }
+    Lane { sharing: if gives_way(lane, folded) { shared } else { lane.sharing.clone() }, ..*lane }
 }
 
 /// Settings that serve every policy of a path: a condition or selector stays only if all have it.
