@@ -153,10 +153,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .thread_stack_size(super::STACK_BYTES)
         .enable_all()
         .build()?;
+    runtime.spawn(return_freed_memory());
     let outcome = runtime.block_on(serve(args));
     // Dropping it would wait for computations that have missed the deadline.
     runtime.shutdown_background();
     outcome.map(|()| ExitCode::SUCCESS)
+}
+
+/// The allocator returns memory only as it is called, so a server that falls idle would keep its peak.
+async fn return_freed_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        mimalloc::collect(true);
+        rayon::spawn_broadcast(|_| mimalloc::collect(true));
+    }
 }
 
 async fn serve(args: Args) -> anyhow::Result<()> {
