@@ -8,10 +8,13 @@ cache=${POLICYC_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/policyc}
 
 # need PROGRAM PACKAGE: puts PROGRAM on PATH, from that conda-forge package unless it is there already.
 need() {
-  command -v "$1" >/dev/null && return
+  command -v "$1" >/dev/null || from_conda_forge "$@"
+}
+
+from_conda_forge() {
   if [[ ! -x $cache/$2/bin/$1 ]]; then
     if ! command -v micromamba >/dev/null; then
-      echo "$0: $1 is missing. Put it on PATH, or install micromamba, with which this script gets it." >&2
+      echo "$0: $1 from $2 is missing. Put it on PATH, or install micromamba, with which this script gets it." >&2
       exit 2
     fi
     echo "Installing $2 in $cache" >&2
@@ -28,7 +31,11 @@ need_cluster() {
     need etcd etcd
     need kube-apiserver kubernetes-server=1.34.3
   fi
-  need kubectl kubernetes-client=1.34.3
+  # The tests compare with how kubectl reads files, and older releases refuse some.
+  if [[ $(kubectl version --client 2>/dev/null) != *"Version: v1.3"[4-9]* ]]; then
+    from_conda_forge kubectl kubernetes-client=1.34.3
+    PATH=$cache/kubernetes-client=1.34.3/bin:$PATH
+  fi
 
   if [[ -z ${KYVERNO_CRDS:-} && -d ../shared/corpus/kyverno-crds ]]; then
     KYVERNO_CRDS=$PWD/../shared/corpus/kyverno-crds
