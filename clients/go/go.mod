@@ -3,6 +3,7 @@ module policyc.example/policyc
 go 1.26.0
 
 require (
+	github.com/goccy/go-json v0.12.0
 	google.golang.org/grpc v1.86.0
 	google.golang.org/protobuf v1.36.12
 	k8s.io/api v0.34.3

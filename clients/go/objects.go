@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	fastjson "github.com/goccy/go-json"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -55,12 +56,12 @@ func encode(object runtime.Object) (string, error) {
 		object = object.DeepCopyObject()
 		object.GetObjectKind().SetGroupVersionKind(admissionregistrationv1.SchemeGroupVersion.WithKind(kind))
 	}
-	var value any = object
 	if untyped, ok := object.(runtime.Unstructured); ok {
-		// Its own MarshalJSON gives the same text, which encoding/json would then scan again.
-		value = untyped.UnstructuredContent()
+		text, err := fastjson.Marshal(untyped.UnstructuredContent())
+		return string(text), err
 	}
-	text, err := json.Marshal(value)
+	// A caller's own types are tested against encoding/json, and so are left to it.
+	text, err := json.Marshal(object)
 	return string(text), err
 }
 
@@ -81,12 +82,13 @@ type Configurations struct {
 	Digest string
 }
 
+// With encoding/json, this would take longer than the server does to answer an edit.
 func decodeConfigurations(texts *pb.Configurations) (Configurations, error) {
 	decoded := Configurations{Digest: texts.GetDigest()}
-	if err := json.Unmarshal([]byte(texts.GetValidating()), &decoded.Validating); err != nil {
+	if err := fastjson.Unmarshal([]byte(texts.GetValidating()), &decoded.Validating); err != nil {
 		return decoded, err
 	}
-	err := json.Unmarshal([]byte(texts.GetMutating()), &decoded.Mutating)
+	err := fastjson.Unmarshal([]byte(texts.GetMutating()), &decoded.Mutating)
 	return decoded, err
 }
 
