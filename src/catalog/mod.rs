@@ -25,7 +25,7 @@ use serde_json::Value;
 pub use self::crd::CrdError;
 use self::discovery::Listing;
 pub use self::resolution::Resolution;
-pub use self::resource::{GroupVersion, Resource, split_api_version};
+pub use self::resource::{GroupVersion, Resource, split_api_version, storage_group};
 pub use self::selector::{KindSelector, SelectorError};
 use crate::glob;
 
@@ -197,7 +197,7 @@ impl Catalog {
     pub fn equivalents(&self, resource: &Resource) -> Vec<&Resource> {
         self.find(&self.plurals, &resource.resource)
             .filter(|it| it.subresource == resource.subresource)
-            .filter(|it| it.storage_group() == resource.storage_group())
+            .filter(|it| storage_group(&it.group) == storage_group(&resource.group))
             .filter(|it| it.group != resource.group || it.version != resource.version)
             .collect()
     }

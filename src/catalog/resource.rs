@@ -71,11 +71,11 @@ impl Resource {
         let (singular, short_names, categories) = Default::default();
         Self { subresource, verbs, singular, short_names, categories, ..self.clone() }
     }
+}
 
-    /// Events are the only objects that two groups share.
-    pub(super) fn storage_group(&self) -> &str {
-        if self.group == "events.k8s.io" { "" } else { &self.group }
-    }
+/// The group that stores the objects of `group`. Events are the only ones that two groups share.
+pub fn storage_group(group: &str) -> &str {
+    if group == "events.k8s.io" { "" } else { group }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,7 +1,7 @@
 //! One resource as a webhook's rule names it, where any part may be `*`.
 
 use crate::admission::rule;
-use crate::catalog::Resource;
+use crate::catalog::{Resource, storage_group};
 use crate::policy::cel::Scope;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -141,7 +141,7 @@ impl Target {
     /// Equal for targets that `matchPolicy: Equivalent` does not tell apart: the versions of one
     /// resource, and Events in their two groups.
     pub fn class(&self) -> Class<'_> {
-        let group = if self.group == "events.k8s.io" { "" } else { &self.group };
+        let group = storage_group(&self.group);
         Class { scope: self.scope, group, resource: &self.resource, subresource: &self.subresource }
     }
 }
