@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::sync::Arc;
 
+use regex::Regex;
 use serde_json::{Map, Value};
 
+use super::re2::Patterns;
 use super::{Error, World};
 use crate::glob;
 
@@ -47,6 +50,7 @@ pub struct Env<'a> {
 pub struct Budget {
     steps: Cell<usize>,
     bytes: Cell<usize>,
+    patterns: Patterns,
 }
 
 impl<'a> Env<'a> {
@@ -81,6 +85,10 @@ impl<'a> Env<'a> {
         let passes = if glob::is_pattern(pattern) { pattern.len() } else { 1 };
         self.scan(pattern.len() + passes.saturating_mul(text.len()))?;
         Ok(glob::matches(pattern, text))
+    }
+
+    pub(super) fn regex(&self, pattern: &str) -> Result<Arc<Regex>, Error> {
+        self.budget().patterns.get(pattern, |steps| self.step(steps))
     }
 
     /// Pays for memory, before it is taken.

@@ -3,6 +3,8 @@
 //! The two differ in small ways: in Go `\d`, `\s`, `\w` and `\b` are ASCII, `\Q..\E` quotes, a brace that
 //! starts no repetition is a literal, and classes have no nesting or set operators.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::{Arc, LazyLock};
 
@@ -15,23 +17,49 @@ const MAX_PATTERN_BYTES: usize = 16 << 10;
 const MAX_PROGRAM_BYTES: usize = 4 << 20;
 const MAX_REPEAT: u32 = 1000;
 
-/// The compiled form of `pattern`, cached.
-pub fn compile(pattern: &str) -> Result<Arc<Regex>, Error> {
-    compile_paying(pattern, |_| Ok(()))
+/// What it takes to read a regular expression, and then to compile it.
+pub(super) const STEPS_PER_PATTERN_BYTE: usize = 20;
+const PROGRAM_BYTES_PER_STEP: usize = 8;
+
+/// The patterns that one budget has paid for. Each costs once, whatever the cache holds, so that a rule
+/// fares the same on every try.
+#[derive(Debug, Default)]
+pub struct Patterns(RefCell<BTreeMap<String, Arc<Regex>>>);
+
+impl Patterns {
+    /// The compiled form of `pattern`. `pay` is told the steps that it costs, and may refuse them.
+    pub fn get<E: From<Error>>(
+        &self,
+        pattern: &str,
+        pay: impl FnOnce(usize) -> Result<(), E>,
+    ) -> Result<Arc<Regex>, E> {
+        if let Some(regex) = self.0.borrow().get(pattern) {
+            return Ok(Arc::clone(regex));
+        }
+        let compiled = compile(pattern);
+        pay(match &compiled {
+            Ok(program) => program.bytes / PROGRAM_BYTES_PER_STEP,
+            Err(_) => STEPS_PER_PATTERN_BYTE * (pattern.len().min(MAX_PATTERN_BYTES) + 10),
+        })?;
+        let regex = Arc::clone(&compiled?.regex);
+        self.0.borrow_mut().insert(pattern.to_owned(), Arc::clone(&regex));
+        Ok(regex)
+    }
 }
 
-/// As [`compile`]; `pay` is told the size of a program that had to be built, and may refuse it.
-pub fn compile_paying(
-    pattern: &str,
-    pay: impl FnOnce(usize) -> Result<(), Error>,
-) -> Result<Arc<Regex>, Error> {
-    static CACHE: LazyLock<Cache<Regex>> = LazyLock::new(|| Cache::new(32 << 20));
+struct Program {
+    regex: Arc<Regex>,
+    bytes: usize,
+}
+
+fn compile(pattern: &str) -> Result<Arc<Program>, Error> {
+    static CACHE: LazyLock<Cache<Program>> = LazyLock::new(|| Cache::new(32 << 20));
     CACHE.get_or_try(pattern, || {
         let translated = translate(pattern)?;
         // The crate does not tell a program's size, so the smallest limit that admits it stands in.
         for limit in [32 << 10, 256 << 10, MAX_PROGRAM_BYTES] {
             match RegexBuilder::new(&translated).size_limit(limit).dfa_size_limit(2 * limit).build() {
-                Ok(regex) => return pay(limit).map(|()| (regex, 4 * limit)),
+                Ok(regex) => return Ok((Program { regex: regex.into(), bytes: limit }, 4 * limit)),
                 Err(regex::Error::CompiledTooBig(_)) => {}
                 Err(_) => return Err(invalid()),
             }
@@ -225,5 +253,25 @@ impl<'a> Translator<'a> {
     fn copy(&mut self, length: usize) {
         let taken = self.take(length).unwrap_or_default();
         self.out += taken;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_budget_pays_once_for_a_pattern_whether_or_not_it_is_cached() {
+        let cost = |patterns: &Patterns| {
+            let mut paid = 0;
+            let pay = |steps| {
+                paid = steps;
+                Ok::<_, Error>(())
+            };
+            patterns.get("a+", pay).unwrap();
+            paid
+        };
+        let (first, second) = (Patterns::default(), Patterns::default());
+        assert_eq!([cost(&first), cost(&first), cost(&second)], [4096, 0, 4096]);
     }
 }

@@ -11,6 +11,7 @@ use super::error::{Error, Result};
 use super::library;
 use super::value::{Built, Entries, Key, List, Map, NONE, Value};
 use crate::expr::json;
+use crate::expr::re2::Patterns;
 
 pub const MAX_STEPS: usize = 5_000_000;
 pub const MAX_BYTES: usize = 64 << 20;
@@ -25,6 +26,7 @@ const MAP_BYTES: usize = 512;
 pub struct Budget {
     steps: Cell<usize>,
     bytes: Cell<usize>,
+    pub(super) patterns: Patterns,
 }
 
 impl Budget {

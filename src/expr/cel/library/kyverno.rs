@@ -8,11 +8,12 @@ use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use sha2::Digest;
 
-use super::{Answer, Context, OrFail, STEPS_PER_PATTERN_BYTE};
+use super::{Answer, Context, OrFail};
 use crate::expr::cel::budget::{Budget, MAX_BYTES};
 use crate::expr::cel::error::{Error, Result};
 use crate::expr::cel::value::Value::{self, Bool, Bytes, List, Map, Str};
 use crate::expr::cel::value::{Entries, Key};
+use crate::expr::re2::STEPS_PER_PATTERN_BYTE;
 use crate::expr::{image, json, random, x509};
 use crate::manifest;
 

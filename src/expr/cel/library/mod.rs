@@ -33,11 +33,7 @@ use super::error::{Error, Result};
 use super::host::Host;
 use super::signatures::Function;
 use super::value::Value;
-use crate::expr::{World, re2};
-
-/// What it takes to read a regular expression, and then to compile it.
-const STEPS_PER_PATTERN_BYTE: usize = 20;
-const PROGRAM_BYTES_PER_STEP: usize = 8;
+use crate::expr::World;
 
 pub struct Context<'a> {
     pub budget: Budget,
@@ -53,18 +49,7 @@ impl<'a> Context<'a> {
     /// The compiled pattern, paid for together with one search of `text`.
     fn regex(&self, pattern: &str, text: &str) -> Result<Arc<Regex>> {
         self.budget.scan(text.len().saturating_mul(1 + pattern.len() / 8))?;
-        let mut steps = 0;
-        let regex = re2::compile_paying(pattern, |bytes| {
-            steps = bytes / PROGRAM_BYTES_PER_STEP;
-            Ok(())
-        });
-        // A pattern that is refused is not cached, and so is read again each time.
-        self.budget.step(if regex.is_ok() {
-            steps
-        } else {
-            STEPS_PER_PATTERN_BYTE * (pattern.len() + 10)
-        })?;
-        Ok(regex?)
+        self.budget.patterns.get(pattern, |steps| self.budget.step(steps))
     }
 }
 

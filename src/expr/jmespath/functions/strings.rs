@@ -9,7 +9,7 @@ use serde_json::Value;
 use url::{Host, Url};
 
 use super::{Answer, Call, Function, function};
-use crate::expr::{Error, image, random, re2};
+use crate::expr::{Error, image, random};
 
 pub const FUNCTIONS: &[Function] = &[
     function("compare", 2, |call| Ok((call.text(0)?.cmp(call.text(1)?) as i8).into())),
@@ -93,7 +93,7 @@ fn random(call: &Call<'_>) -> Answer {
 fn regex(call: &Call<'_>) -> Result<Arc<Regex>, Error> {
     let pattern = call.text(0)?;
     call.env.scan(call.text_or_number(1)?.len().saturating_mul(1 + pattern.len() / 4))?;
-    re2::compile_paying(pattern, |bytes| call.env.step(bytes / 8))
+    call.env.regex(pattern)
 }
 
 fn regex_replace(call: &Call<'_>, expand: bool) -> Answer {
