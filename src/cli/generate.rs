@@ -109,9 +109,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.causes(triggers, catalog)?.iter().flat_map(|cause| planner.plan(cause).steps).collect();
 
     let mut findings = Findings::new(&sources);
-    let unknown_kinds: Vec<_> = policies.iter().flat_map(|policy| policy.unknown_kinds(catalog)).collect();
-    let warnings = policies.iter().flat_map(|policy| policy.warnings()).chain(&unknown_kinds);
-    let warnings: BTreeSet<_> = warnings.chain(steps.iter().flat_map(|step| &step.diagnostics)).collect();
+    let of_policies: Vec<_> = policies.iter().flat_map(|policy| policy.findings(catalog)).collect();
+    let warnings: BTreeSet<_> =
+        of_policies.iter().chain(steps.iter().flat_map(|step| &step.diagnostics)).collect();
     warnings.into_iter().for_each(|warning| findings.print(warning));
     for result in steps.iter().map(|step| &step.result).filter(|result| result.outcome == Outcome::Error) {
         let cause = result

@@ -27,6 +27,8 @@ const CACHE_BYTES: usize = 32 << 20;
 /// About what a compiled policy weighs for each byte of its text, and at least.
 const WEIGHT: usize = 12;
 const LEAST_BYTES: usize = 4 << 10;
+/// Reported for one policy.
+const MAX_UNKNOWN_KINDS: usize = 10;
 
 static CACHE: LazyLock<Cache<Option<Arc<Policy>>>> = LazyLock::new(|| Cache::new(CACHE_BYTES));
 
@@ -124,8 +126,8 @@ impl Policy {
         &self.warnings
     }
 
-    /// A warning for each kind that a classic rule matches and the catalog lacks: the rule would never apply.
-    pub fn unknown_kinds(&self, catalog: &Catalog) -> Vec<Diagnostic> {
+    /// The warnings, and one for each kind that a rule matches and the catalog lacks: it would never apply.
+    pub fn findings(&self, catalog: &Catalog) -> Vec<Diagnostic> {
         let matchers = self.rules.iter().filter_map(|rule| match &rule.body {
             Body::Classic(rule) => Some(&rule.matcher),
             Body::Generating(_) => None,
@@ -133,7 +135,8 @@ impl Policy {
         let kinds = matchers.flat_map(|matcher| matcher.blocks()).flat_map(|block| &block.kinds);
         let misses = kinds.filter(|kind| catalog.kind_resolution(kind).resources.is_empty());
         let warning = |kind: &String| Diagnostic::warning("unknown-kind", catalog.explain_miss(kind));
-        misses.map(|kind| warning(kind).about(self.reference.clone())).collect()
+        let unknown = misses.take(MAX_UNKNOWN_KINDS).map(|kind| warning(kind).about(self.reference.clone()));
+        self.warnings.iter().cloned().chain(unknown).collect()
     }
 
     pub fn rule(&self, name: &str) -> Option<&Rule> {

@@ -72,7 +72,13 @@ fn on_a_snapshot(
         .map_err(|error| Status::invalid_argument(error.to_string()))?;
     let records = matches!(cause, Cause::UpdateRequest(_))
         .then(|| Records::planned(&plan, &policies, Timestamp::now()));
-    Ok(response(plan, records))
+    Ok(response(plan, records, findings(&policies, snapshot.catalog())))
+}
+
+/// Of policies that the call brings. Nothing else would tell why a misspelt one does not apply.
+fn findings(policies: &[Arc<Policy>], catalog: &Catalog) -> BTreeSet<Diagnostic> {
+    let generating = policies.iter().filter(|policy| !policy.rules.is_empty());
+    generating.flat_map(|policy| policy.findings(catalog)).take(MAX_DIAGNOSTICS).collect()
 }
 
 async fn on_the_cluster(
@@ -85,12 +91,14 @@ async fn on_the_cluster(
         let request = Arc::clone(&request);
         service
             .compute(move || {
-                Ok::<_, Status>((read_policies(&request.policies)?, read_cause(&request, &catalog)?))
+                let given = read_policies(&request.policies)?;
+                let findings = findings(given.policies.as_deref().unwrap_or_default(), &catalog);
+                Ok::<_, Status>((given, findings, read_cause(&request, &catalog)?))
             })
             .await?
     };
-    let (Given { mut policies, exceptions }, cause) = match read(service.catalog()?).await? {
-        (_, Err(RequestError::UnknownKind(_))) => read(service.catalogs.refresh_after_miss().await?).await?,
+    let (Given { mut policies, exceptions }, findings, cause) = match read(service.catalog()?).await? {
+        (.., Err(RequestError::UnknownKind(_))) => read(service.catalogs.refresh_after_miss().await?).await?,
         read => read,
     };
     let cause = cause?;
@@ -108,7 +116,8 @@ async fn on_the_cluster(
         let Cause::Admission(admission) = cause else {
             return Err(Status::invalid_argument("MODE_ENQUEUE takes an event or an admission_request"));
         };
-        return Ok(enqueued(generator.enqueue(policies, *admission).await?));
+        let response = enqueued(generator.enqueue(policies, *admission).await?);
+        return Ok(pb::GenerateResponse { diagnostics: convert::each(findings), ..response });
     }
     let is_dry_run = match &cause {
         Cause::UpdateRequest(request) => {
@@ -130,7 +139,7 @@ async fn on_the_cluster(
     };
     let record = if applies { Records::applied } else { Records::planned };
     let records = recorded_for.map(|policies| record(&plan, &policies, Timestamp::now()));
-    Ok(response(plan, records))
+    Ok(response(plan, records, findings))
 }
 
 fn read_policies(texts: &[String]) -> Result<Given, Status> {
@@ -186,13 +195,17 @@ fn enqueued(policies: Vec<crate::diagnostic::ObjectRef>) -> pb::GenerateResponse
     pb::GenerateResponse { state: state.into(), results: convert::each(results), ..Default::default() }
 }
 
-fn response(plan: Plan, records: Option<Records>) -> pb::GenerateResponse {
+fn response(
+    plan: Plan,
+    records: Option<Records>,
+    mut findings: BTreeSet<Diagnostic>,
+) -> pb::GenerateResponse {
     let state = match plan.state() {
         State::Completed => generate_response::State::Completed,
         State::Failed => generate_response::State::Failed,
         State::Skipped => generate_response::State::Skipped,
     };
-    let (mut actions, mut results, mut findings) = (Vec::new(), Vec::new(), BTreeSet::<Diagnostic>::new());
+    let (mut actions, mut results) = (Vec::new(), Vec::new());
     for Step { result, actions: planned, diagnostics } in plan.steps {
         actions.extend(planned.into_iter().map(|action| pb::Action {
             verb: pb::action::Verb::from(action.verb).into(),

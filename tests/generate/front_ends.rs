@@ -70,6 +70,22 @@ async fn each_cause_gives_the_plan() {
 }
 
 #[tokio::test]
+async fn a_misspelling_is_named_even_if_the_rule_does_not_apply() {
+    let sidecar = Sidecar::start(&[]).await;
+    for (resources, named) in [
+        (json!({"kinds": ["Namspace"]}), "Namspace"),
+        (json!({"kinds": ["Namespace"], "operations": ["delete"]}), "delete"),
+    ] {
+        let mut policy = policy();
+        policy["spec"]["rules"][0]["match"] = json!({"any": [{"resources": resources}]});
+        let request =
+            pb::GenerateRequest { policies: vec![policy.to_string()], ..request(created(&shop()), &[]) };
+        let response = sidecar.client().generate(request).await.unwrap().into_inner();
+        assert!(response.diagnostics.iter().any(|it| it.message.contains(named)), "{response:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_call_at_fault_is_refused() {
     let sidecar = Sidecar::start(&[]).await;
     let good = || request(created(&shop()), &[]);
