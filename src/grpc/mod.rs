@@ -1,6 +1,7 @@
 //! The gRPC front end: one thin handler for each call. Generated types stay in this module.
 
 mod check;
+mod codec;
 mod compile;
 pub mod convert;
 mod default;

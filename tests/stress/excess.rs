@@ -40,12 +40,14 @@ fn thousand() -> Value {
     json!({"a": many(1000, |at| at)})
 }
 
-const ENDLESS_CEL: &str = "cel.bind(a, lists.range(999), a.all(x, a.all(y, a.all(z, true))))";
+pub const ENDLESS_CEL: &str = "cel.bind(a, lists.range(999), a.all(x, a.all(y, a.all(z, true))))";
 
 /// Each is refused as a whole, with RESOURCE_EXHAUSTED.
 pub const CALLS: &[Excess] = &[
     ("request size", "--max-request-bytes", || Call::compile([" ".repeat(65 << 20)])),
     ("request size in a stream", "--max-request-bytes", || Call::sync([" ".repeat(65 << 20)])),
+    ("entries of a request", "limit of 500000", || Call::compile(vec![""; 10 << 20])),
+    ("entries of a request's part", "limit of 500000", || in_a_snapshot(vec![String::new(); 10 << 20])),
     ("nesting in Compile", "limit of 100", || Call::compile([deep_json()])),
     ("nesting in Sync", "limit of 100", || Call::sync([deep_json()])),
     ("nesting in Default", "limit of 100", || Call::default(deep_json())),
