@@ -35,9 +35,9 @@ pub struct Node<'a> {
 #[derive(Clone)]
 pub enum Content<'a> {
     Scalar(Scalar<'a>),
-    List(Rc<Vec<Node<'a>>>),
+    List(Rc<[Node<'a>]>),
     /// Sorted by key, each key once.
-    Map(Rc<Vec<Entry<'a>>>),
+    Map(Rc<[Entry<'a>]>),
 }
 
 #[derive(Clone)]
@@ -306,7 +306,7 @@ fn key(node: Node<'_>) -> Result<Key<'_>, Error> {
 /// As in kubectl, `<<` overrides the keys before it, and the first map of a list wins.
 fn merge<'a>(entries: &mut Vec<Entry<'a>>, source: &Node<'a>) -> Result<(), Error> {
     let maps = match &source.content {
-        Content::List(maps) => maps.as_slice(),
+        Content::List(maps) => maps,
         _ => std::slice::from_ref(source),
     };
     for map in maps.iter().rev() {
