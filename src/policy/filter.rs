@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 
 use super::Operations;
 use super::reader::{Field, Findings};
-use super::tree::Node;
+use super::tree::{self, Node};
 use crate::admission::names;
 use crate::diagnostic::Diagnostic;
 use crate::glob;
@@ -62,7 +62,8 @@ pub struct Subject {
 impl Match {
     /// Reads a `match` that stands outside a policy, such as a PolicyException's.
     pub fn read(json: &str) -> serde_json::Result<(Self, Vec<Diagnostic>)> {
-        let (tree, findings) = (Node::parse_whole(json)?, Findings::default());
+        let arena = tree::arena();
+        let (tree, findings) = (Node::parse_whole(json, &arena)?, Findings::default());
         let read = Self::from_field(&Field::root(&tree, &findings));
         Ok((read, findings.finish(&Default::default())))
     }

@@ -83,7 +83,8 @@ pub enum ReadError {
 impl Policy {
     /// Reads one object, given as JSON text.
     pub fn read(json: &str) -> Result<Self, ReadError> {
-        let tree = Node::parse(json)?;
+        let arena = tree::arena();
+        let tree = Node::parse(json, &arena)?;
         let findings = Findings::default();
         let root = Field::root(&tree, &findings);
         let metadata = root.get("metadata");

@@ -2,6 +2,7 @@
 //!
 //! Only a condition on the operation alone is read. Any other may hold for every operation.
 
+use std::convert::Infallible;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -10,6 +11,7 @@ use serde_json::{Map, Value, json};
 use super::Operations;
 use super::reader::Field;
 use super::tree::Node;
+use crate::cache::Cache;
 use crate::expr::conditions::Conditions;
 use crate::expr::{Env, FixedWorld};
 
@@ -47,13 +49,20 @@ fn allowed_by(condition: &Field<'_>) -> Operations {
     if !has_literal_value || !matches!(key.node, Node::Text(text) if is_operation_variable(text)) {
         return Operations::ALL;
     }
-    static WORLD: LazyLock<FixedWorld> = LazyLock::new(FixedWorld::default);
-    let Ok(compiled) = Conditions::compile(&Value::Array(vec![condition.node.to_value()])) else {
-        return Operations::ALL;
-    };
+    // Policies spell this condition in a handful of ways.
+    static KNOWN: LazyLock<Cache<Operations>> = LazyLock::new(|| Cache::new(64 << 10));
+    let conditions = Value::Array(vec![condition.node.to_value()]);
+    let Ok(allowed) =
+        KNOWN.get_or_try(&conditions.to_string(), || Ok::<_, Infallible>((tried(&conditions), 0)));
+    *allowed
+}
+
+fn tried(conditions: &Value) -> Operations {
+    let Ok(compiled) = Conditions::compile(conditions) else { return Operations::ALL };
+    let world = FixedWorld::default();
     Operations::those(|name| {
         let scope = Map::from_iter([("request".to_owned(), json!({ "operation": name }))]);
-        compiled.holds(&Env::new(&scope, &*WORLD)).unwrap_or(true)
+        compiled.holds(&Env::new(&scope, &world)).unwrap_or(true)
     })
 }
 

@@ -79,7 +79,7 @@ impl<'a> Field<'a> {
         self.error("invalid-type", format!("expected {expected}, found {found}"));
     }
 
-    fn pairs(&self) -> &'a [(std::borrow::Cow<'a, str>, Node<'a>)] {
+    fn pairs(&self) -> &'a [(&'a str, Node<'a>)] {
         match self.node {
             Node::Map(entries) => entries,
             _ => {
@@ -91,20 +91,18 @@ impl<'a> Field<'a> {
 
     pub fn get(&'a self, key: &'a str) -> Self {
         // The last of two equal keys counts, as for the API server.
-        let found = self.pairs().iter().rfind(|(name, _)| name == key);
+        let found = self.pairs().iter().rfind(|(name, _)| *name == key);
         Self { node: found.map_or(&Node::Null, |(_, node)| node), step: Step::Key(self, key), ..*self }
     }
 
     pub fn entries(&'a self) -> impl Iterator<Item = (&'a str, Self)> {
-        self.pairs()
-            .iter()
-            .map(|(key, node)| (key.as_ref(), Self { node, step: Step::Key(self, key), ..*self }))
+        self.pairs().iter().map(|(key, node)| (*key, Self { node, step: Step::Key(self, key), ..*self }))
     }
 
     /// A list's items. A lone value, the usual slip, is an error and counts as the only item.
-    pub fn items(&'a self) -> impl Iterator<Item = Self> {
+    pub fn items(&'a self) -> impl ExactSizeIterator<Item = Self> {
         let nodes = match self.node {
-            Node::List(items) => items.as_slice(),
+            Node::List(items) => *items,
             Node::Null | Node::Skipped => &[],
             other => {
                 self.mismatch("a list");
@@ -143,14 +141,15 @@ impl<'a> Field<'a> {
 
     /// The items that are strings; any other is an error.
     pub fn strings(&self) -> Vec<String> {
-        self.items()
-            .filter_map(|item| {
-                if item.is_null() {
-                    item.error("invalid-type", "expected a string, found nothing");
-                }
-                item.text().map(str::to_owned)
-            })
-            .collect()
+        let items = self.items();
+        let mut strings = Vec::with_capacity(items.len());
+        for item in items {
+            if item.is_null() {
+                item.error("invalid-type", "expected a string, found nothing");
+            }
+            strings.extend(item.text().map(str::to_owned));
+        }
+        strings
     }
 
     /// All the strings of a list, or none if one is unreadable: half a list would match too little.
