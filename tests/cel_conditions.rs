@@ -1,5 +1,6 @@
 //! The proof that a matchCondition is acceptable, held against the real API server.
 
+mod routed;
 mod support;
 
 use std::collections::HashMap;
@@ -240,6 +241,27 @@ fn generate_condition(random: &mut StdRng) -> String {
         text.replace_range(position..end, NOISE.choose(random).unwrap());
     }
     text
+}
+
+#[test]
+fn a_condition_stays_accepted_when_it_follows_the_pod_into_controllers() {
+    let mut random = StdRng::seed_from_u64(1);
+    let generated = std::iter::repeat_with(|| generate_condition(&mut random));
+    let generated =
+        generated.map(|text| text.replace("t.a", "t.spec").replace("?a", "?spec").replace("'a']", "'spec']"));
+    let hiding = "[{'spec': true}].all(Object, Object.spec) && has(object.spec)";
+    let written = ACCEPTED.iter().chain([&hiding]).map(|text| (*text).to_owned());
+    let mut rewritten = 0;
+    for text in written.chain(generated.filter(|text| text.contains("spec") && check(text).is_ok()).take(150))
+    {
+        let spec = format!("matchConditions: [{{name: c, expression: {}}}]", json!(text));
+        let routed = routed::Routed::new(&[routed::cel("ValidatingPolicy", "p", "pods", "", &spec)]);
+        for condition in routed.all().flat_map(|webhook| &webhook.match_conditions) {
+            assert_eq!(check(&condition.expression), Ok(()), "{}", condition.expression);
+            rewritten += usize::from(condition.expression != text);
+        }
+    }
+    assert!(rewritten > 50, "{rewritten}");
 }
 
 #[tokio::test]

@@ -14,6 +14,8 @@ use crate::policy::{Body, CelPolicy, Condition, FailurePolicy, Family};
 
 /// So that no one policy can fill a configuration, or make every write of it slow.
 pub const MAX_CONDITION_BYTES: usize = 32 << 10;
+/// No rewriting brings a condition of this length near the API server's limit.
+const SHORT_CONDITION_BYTES: usize = 1 << 10;
 
 /// Whether the conditions call for a lane of the policy's own, and the names and expressions.
 pub fn hand_over(job: &mut Job<'_, '_>) -> (bool, Vec<(String, String)>) {
@@ -101,10 +103,17 @@ fn prepared(job: &Job<'_, '_>, written: &str) -> Result<String, String> {
         // A trigger that stops matching must still be seen.
         expression = format!("request.operation != 'CREATE' || {}", enclosed(&expression));
     }
-    if expression != written {
+    if expression != written && !stays_accepted(written) {
         check(&expression)?;
     }
     Ok(expression)
+}
+
+/// Whether the changes above surely keep an accepted condition accepted, so that its longer form need not
+/// be parsed. They only select further fields of untyped objects and add tests that are bool, unless a macro
+/// has taken an object's name. No macro binds a name without a comma.
+fn stays_accepted(written: &str) -> bool {
+    written.len() <= SHORT_CONDITION_BYTES && !written.contains(',')
 }
 
 /// One condition for Pods and their controllers, so that its name and the count stay as written.
