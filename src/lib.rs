@@ -4,8 +4,10 @@
 //! deterministic: the clock, randomness and cluster reads are passed in.
 
 pub mod cache;
+pub mod caller;
 pub mod diagnostic;
 pub mod glob;
+pub mod parallel;
 
 pub mod manifest;
 

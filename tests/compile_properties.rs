@@ -123,7 +123,11 @@ fn a_set_gives_the_same_as_compiling_what_it_holds() {
     for seed in rounds(12) {
         let mut random = Random::new(seed + (3 << 32));
         let narrowing = random.one(&[Narrowing::Full, Narrowing::Full, Narrowing::Kyverno, Narrowing::None]);
-        let options = Options { narrowing, policy_names_in_paths: random.chance(30), ..Options::default() };
+        // With this bundle only four webhooks fit, so paths fold and filters pool as policies come and go.
+        let ca_bundle =
+            if seed % 6 == 0 { "-----BEGIN CERTIFICATE-----".repeat(6600) } else { String::new() };
+        let options =
+            Options { narrowing, ca_bundle, policy_names_in_paths: random.chance(30), ..Options::default() };
         let mut set = PolicySet::new(options.clone(), Catalog::embedded()).unwrap();
         let (mut held, mut statuses, mut last) = (BTreeMap::<ObjectRef, Value>::new(), BTreeMap::new(), None);
         for _ in 0..20 {

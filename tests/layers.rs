@@ -5,10 +5,12 @@ use std::path::Path;
 use regex::Regex;
 
 /// Each may use only those before it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 17] = [
     "cache",
+    "caller",
     "diagnostic",
     "glob",
+    "parallel",
     "manifest",
     "catalog",
     "expr",
@@ -27,7 +29,7 @@ const LAYERS: [&str; 15] = [
 fn each_layer_uses_only_those_above_it_and_the_core_does_no_io() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let uses = Regex::new(r"crate::(?:\{([^;]*)\};|(\w+))").unwrap();
-    let impure = Regex::new(r"\b(tokio|tonic|kube|hyper|prost)::|\basync\b[^.\n]*\(|std::(fs|env|process|thread)\b|(Instant|SystemTime|Timestamp)::now|rand::rng\(").unwrap();
+    let impure = Regex::new(r"\b(tokio|tonic|kube|hyper|prost)::|\basync\b[^.\n]*\(|std::(fs|env|process)\b|thread::(spawn|sleep)|(Instant|SystemTime|Timestamp)::now|rand::rng\(").unwrap();
     let position = |name: &str| LAYERS.iter().position(|layer| *layer == name);
     let mut files = 0;
     for entry in walkdir::WalkDir::new(&source).into_iter().map(Result::unwrap) {

@@ -5,12 +5,17 @@ mod stress;
 mod support;
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
+use futures::future::join_all;
+use serde_json::json;
 use stress::call::{Answer, Call};
 use stress::load::{self, Tally};
+use stress::objects::{cel_policy, conditions, configuration, many, pod, webhook};
 use stress::workload::Workload;
 use stress::{MEMORY_CAP, excess, shapes};
-use support::Sidecar;
+use support::{Sidecar, until};
+use tokio::time::timeout;
 use tonic::Code;
 
 #[track_caller]
@@ -62,6 +67,34 @@ async fn a_request_that_grows_in_any_way_is_answered() {
         assert_eq!(answer.failures(), [""; 0], "{case}");
         assert_within_the_cap(&sidecar, case);
     }
+}
+
+#[tokio::test]
+async fn a_computation_stops_when_its_caller_gives_up() {
+    // Each call would compute for many minutes.
+    let endless = |index| webhook(index, conditions(1, |_| excess::ENDLESS_CEL.into()));
+    let webhooks = [configuration(0, many(1000, endless))];
+    let generating = json!({"generate": [{"expression": excess::ENDLESS_CEL}]});
+    let wordy = |index| conditions(1, |_| format!("{index} in [{}]", "(((1))),".repeat(3000)));
+    let sidecar = Sidecar::start(&[]).await;
+    let patience = Duration::from_millis(500);
+    for call in [
+        Call::check(&webhooks),
+        Call::explain(&webhooks, pod()),
+        Call::generate(
+            many(1000, |at| cel_policy("GeneratingPolicy", at, generating.clone())),
+            pod(),
+            Vec::new(),
+        ),
+        Call::compile(many(300, |at| cel_policy("ValidatingPolicy", at, wordy(at)))),
+    ] {
+        let send = async |call: Call| timeout(patience, call.send(&mut sidecar.client())).await;
+        let turns = 2 * std::thread::available_parallelism().unwrap().get();
+        let answers = join_all(many(turns, |_| send(call.clone()))).await;
+        assert!(answers.iter().any(Result::is_err), "no call was abandoned");
+        until("a turn", async || matches!(send(Call::cel("1", "")).await, Ok(Ok(_)))).await;
+    }
+    assert!(!sidecar.log().contains("ERROR"), "{}", sidecar.log());
 }
 
 #[tokio::test]

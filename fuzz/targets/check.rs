@@ -15,8 +15,12 @@ fn judge(text: &str) -> Option<()> {
     let catalog = inventory.catalog(Catalog::embedded()).ok()?;
     let webhooks: usize = inventory.configurations.iter().map(|it| it.webhooks.len()).sum();
     for profile in [Profile::Kubernetes, Profile::Gardener] {
-        let report =
-            check::check(&inventory, &catalog, &Options { profile, remediate: true, matchers: vec![] }).ok()?;
+        let report = check::check(
+            inventory.clone(),
+            &catalog,
+            &Options { profile, remediate: true, matchers: vec![] },
+        )
+        .ok()?;
         assert_eq!(report.verdicts.len(), webhooks);
     }
     Some(())

@@ -6,6 +6,7 @@
 use policyc::admission::Configuration;
 use policyc::catalog::Catalog;
 use policyc::compile::{Compiler, Item, Manifest, Narrowing, Options, PolicySet};
+use policyc::expr::cel::condition;
 use policyc::manifest;
 use policyc::policy::{Policy, defaults};
 
@@ -20,6 +21,9 @@ fn compile(text: &str) -> Option<()> {
     for json in live {
         let configuration: Configuration = serde_json::from_str(json).unwrap();
         assert_eq!(configuration.faults().find(|fault| fault.is_error()), None);
+        for handed_over in configuration.webhooks.iter().flat_map(|webhook| &webhook.match_conditions) {
+            assert_eq!(condition::check(&handed_over.expression), Ok(()));
+        }
     }
     assert!(compiler.compile(&[text], &options, &live, &catalog).unwrap().up_to_date);
 

@@ -1,12 +1,13 @@
 //! A webhook's matchConditions, evaluated as far as a request is known.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::{Equivalent, Request, Webhook};
 use crate::expr::FixedWorld;
-use crate::expr::cel::{self, ErrorKind, Program, Scope};
+use crate::expr::cel::{self, Budget, ErrorKind, Program, Scope};
 
 /// What is not known of a request.
 #[derive(Clone, Debug, Default)]
@@ -29,23 +30,23 @@ pub enum Decision<'w> {
     Unknown(&'w str, String),
 }
 
-pub struct Conditions<'w>(Vec<(&'w str, Result<Arc<Program>, cel::Error>)>);
+pub struct Conditions<'w> {
+    programs: Vec<(&'w str, Result<Arc<Program>, cel::Error>)>,
+    /// One for all requests: Check asks about hundreds.
+    budget: Cell<Budget>,
+}
 
 impl<'w> Conditions<'w> {
     pub fn of(webhook: &'w Webhook) -> Self {
-        Self(
-            webhook
-                .match_conditions
-                .iter()
-                .map(|it| (it.name.as_str(), cel::compile(&it.expression)))
-                .collect(),
-        )
+        let compiled =
+            webhook.match_conditions.iter().map(|it| (it.name.as_str(), cel::compile(&it.expression)));
+        Self { programs: compiled.collect(), budget: Cell::default() }
     }
 
     /// A false condition wins over any failure. `equivalent` is the version that the webhook's rule names,
     /// if that is not the request's own.
     pub fn decide(&self, request: &Request, equivalent: Option<&Equivalent>, gaps: &Gaps) -> Decision<'w> {
-        if self.0.is_empty() {
+        if self.programs.is_empty() {
             return Decision::Hold;
         }
         let mut attributes = request.attributes();
@@ -58,6 +59,7 @@ impl<'w> Conditions<'w> {
         // The API server gives conditions no clock and no randomness.
         let world = FixedWorld::default();
         let mut scope = Scope::new(&world)
+            .with_budget(self.budget.take())
             .with("request", &attributes)
             .with("object", object)
             .with("oldObject", old_object)
@@ -69,10 +71,13 @@ impl<'w> Conditions<'w> {
             scope = scope.with_partial(path);
         }
         let mut decision = Decision::Hold;
-        for (name, program) in &self.0 {
+        for (name, program) in &self.programs {
             match program.as_ref().map_err(Clone::clone).and_then(|program| scope.test(program)) {
                 Ok(true) => {}
-                Ok(false) => return Decision::False(name),
+                Ok(false) => {
+                    decision = Decision::False(name);
+                    break;
+                }
                 Err(error) => match (error.kind, &decision) {
                     (ErrorKind::Failed, Decision::Hold) => {
                         decision = Decision::Failed(name, error.to_string())
@@ -82,6 +87,7 @@ impl<'w> Conditions<'w> {
                 },
             }
         }
+        self.budget.set(scope.into_budget());
         decision
     }
 }

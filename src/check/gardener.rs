@@ -120,7 +120,7 @@ impl Gardener {
 
     /// A judgement for each webhook and, if `remediate` is set and anything changes, the remedy.
     pub fn check(
-        &mut self,
+        &self,
         configuration: &Configuration,
         remediate: bool,
     ) -> Result<(Vec<Judgement>, Option<Configuration>), TooManyMatches> {
@@ -131,12 +131,13 @@ impl Gardener {
         let mut judgements = Vec::with_capacity(configuration.webhooks.len());
         for (index, webhook) in configuration.webhooks.iter().enumerate() {
             let faults = webhook.faults();
-            let matches = self.matches(webhook, faults.iter().any(|fault| fault.code == "invalid-selector"));
+            let has_invalid_selector = faults.iter().any(|fault| fault.code == "invalid-selector");
+            let matches =
+                self.tally.count(|| self.matches(webhook, has_invalid_selector), |it| it.rows.len())?;
             judgements.push(matches.judge(webhook, faults, checked));
             if remediate && matches.need_remedy(webhook) {
                 matches.remediate(&mut remedy.get_or_insert_with(|| configuration.clone()).webhooks[index]);
             }
-            self.tally.add(matches.rows.len())?;
         }
         Ok((judgements, remedy))
     }

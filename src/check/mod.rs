@@ -12,7 +12,10 @@ mod risk;
 mod split;
 mod table;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,10 +24,10 @@ pub use self::matcher::Matcher;
 pub use self::risk::{Checker, Effect, Risk};
 use crate::admission::inventory::{Inventory, Surroundings};
 use crate::admission::names::NAMESPACE_NAME_LABEL;
-use crate::admission::{Configuration, selector};
+use crate::admission::{Configuration, Webhook, selector};
 use crate::catalog::Catalog;
 use crate::diagnostic::{Diagnostic, ObjectRef};
-use crate::manifest;
+use crate::{caller, manifest, parallel};
 
 /// Every webhook is tried against every matcher.
 pub const MAX_MATCHERS: usize = 1000;
@@ -40,12 +43,22 @@ pub struct TooManyMatches;
 
 /// Counts matches towards [`MAX_MATCHES`].
 #[derive(Default)]
-struct Tally(usize);
+struct Tally(AtomicUsize);
 
 impl Tally {
-    fn add(&mut self, matches: usize) -> Result<(), TooManyMatches> {
-        self.0 += matches;
-        if self.0 > MAX_MATCHES { Err(TooManyMatches) } else { Ok(()) }
+    /// What `find` finds, which is so many matches. Past the limit nothing more is looked for.
+    fn count<T>(
+        &self,
+        find: impl FnOnce() -> T,
+        matches: impl FnOnce(&T) -> usize,
+    ) -> Result<T, TooManyMatches> {
+        let add = |count| {
+            (self.0.fetch_add(count, Relaxed) + count <= MAX_MATCHES).then_some(()).ok_or(TooManyMatches)
+        };
+        caller::stop_if_gone();
+        add(0)?;
+        let found = find();
+        add(matches(&found)).map(|()| found)
     }
 }
 
@@ -91,28 +104,33 @@ struct Judgement {
     findings: Vec<Diagnostic>,
 }
 
-pub fn check(inventory: &Inventory, catalog: &Catalog, options: &Options) -> Result<Report, TooManyMatches> {
+pub fn check(inventory: Inventory, catalog: &Catalog, options: &Options) -> Result<Report, TooManyMatches> {
     let Inventory { configurations, surroundings, .. } = inventory;
     let mut report = Report::default();
     match options.profile {
         Profile::Gardener => {
-            let mut gardener = gardener::Gardener::new(&options.matchers);
-            for configuration in configurations {
-                let (judgements, remedy) = gardener.check(configuration, options.remediate)?;
-                report.add(configuration, judgements);
+            let gardener = gardener::Gardener::new(&options.matchers);
+            let checked = parallel::map(configurations, |configuration| {
+                let (judgements, remedy) = gardener.check(&configuration, options.remediate)?;
+                Ok((verdicts(&configuration, judgements), remedy))
+            });
+            for outcome in checked {
+                let (verdicts, remedy) = outcome?;
+                report.verdicts.extend(verdicts);
                 report.remediated.extend(remedy);
             }
         }
         Profile::Kubernetes => {
-            let checker = Checker::with_matchers(catalog, &options.matchers);
-            let survey = checker.survey(configurations, surroundings)?;
-            for (configuration, risks) in configurations.iter().zip(&survey) {
-                let webhooks = configuration.webhooks.iter().zip(risks);
-                report.add(configuration, webhooks.map(|(webhook, risks)| findings::judge(webhook, risks)));
-            }
+            let checker = Checker::new(catalog, &options.matchers);
+            let survey = checker.survey(&configurations, &surroundings)?;
             if options.remediate {
-                report.remediated = remediate(&checker, configurations.clone(), surroundings, survey)?;
+                report.remediated = remediate(&checker, configurations.clone(), &surroundings, &survey)?;
             }
+            let judged = parallel::map(configurations.into_iter().zip(survey), |(configuration, risks)| {
+                let webhooks = configuration.webhooks.iter().zip(&risks);
+                verdicts(&configuration, webhooks.map(|(webhook, risks)| findings::judge(webhook, risks)))
+            });
+            report.verdicts.extend(judged.into_iter().flatten());
         }
     }
     Ok(report)
@@ -122,37 +140,35 @@ fn remediate(
     checker: &Checker,
     mut configurations: Vec<Configuration>,
     surroundings: &Surroundings,
-    mut survey: Vec<Vec<Vec<Risk>>>,
+    survey: &[Vec<Vec<Risk>>],
 ) -> Result<Vec<Configuration>, TooManyMatches> {
-    let mut mended = BTreeSet::new();
+    let (mut mended, mut survey) = (BTreeSet::new(), Cow::Borrowed(survey));
     for _ in 0..REMEDY_PASSES {
-        let all = configurations.iter_mut().zip(&survey).enumerate();
+        let all = configurations.iter_mut().zip(&*survey).enumerate();
         let changed: Vec<_> =
             all.filter_map(|(index, (it, risks))| remedy::mend(it, risks).then_some(index)).collect();
         if changed.is_empty() {
             break;
         }
         mended.extend(changed);
-        survey = checker.survey(&configurations, surroundings)?;
+        survey = checker.survey(&configurations, surroundings)?.into();
     }
     let all = configurations.into_iter().enumerate();
     Ok(all.filter_map(|(index, it)| mended.contains(&index).then_some(it)).collect())
 }
 
-impl Report {
-    fn add(&mut self, configuration: &Configuration, judgements: impl IntoIterator<Item = Judgement>) {
-        for (index, (webhook, judgement)) in configuration.webhooks.iter().zip(judgements).enumerate() {
-            let Judgement { matched, findings } = judgement;
-            let diagnostics: Vec<_> = findings.into_iter().map(|it| configuration.place(index, it)).collect();
-            self.verdicts.push(Verdict {
-                configuration: configuration.reference(),
-                webhook: webhook.name.clone(),
-                problematic: diagnostics.iter().any(Diagnostic::is_error),
-                matched,
-                diagnostics,
-            });
+fn verdicts(configuration: &Configuration, judgements: impl IntoIterator<Item = Judgement>) -> Vec<Verdict> {
+    let verdict = |(index, (webhook, Judgement { matched, findings })): (usize, (&Webhook, Judgement))| {
+        let diagnostics: Vec<_> = findings.into_iter().map(|it| configuration.place(index, it)).collect();
+        Verdict {
+            configuration: configuration.reference(),
+            webhook: webhook.name.clone(),
+            problematic: diagnostics.iter().any(Diagnostic::is_error),
+            matched,
+            diagnostics,
         }
-    }
+    };
+    configuration.webhooks.iter().zip(judgements).enumerate().map(verdict).collect()
 }
 
 /// The objects that could change an answer, for a caller that has a cluster to ask.

@@ -4,6 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
 use super::matcher::Matcher;
 use super::reach::{Filters, Reach};
 use super::table::{self, Place, Probe};
@@ -13,10 +16,13 @@ use crate::admission::rule::{self, Target};
 use crate::admission::{Configuration, Webhook};
 use crate::catalog::Catalog;
 use crate::diagnostic::Severity;
+use crate::parallel;
 
 /// The table of critical requests, resolved against one catalog.
 pub struct Checker {
     probes: Vec<Arc<Probe>>,
+    /// Positions among those. A resource has one name in all its equivalents.
+    by_resource: HashMap<String, Vec<usize>>,
 }
 
 /// A critical request that a webhook gets.
@@ -58,12 +64,24 @@ impl Risk {
 }
 
 impl Checker {
-    pub fn new(catalog: &Catalog) -> Self {
-        Self::with_matchers(catalog, &[])
-    }
-
-    pub fn with_matchers(catalog: &Catalog, matchers: &[Matcher]) -> Self {
-        Self { probes: table::probes(catalog, matchers) }
+    /// With `matchers` as further critical requests.
+    pub fn new(catalog: &Catalog, matchers: &[Matcher]) -> Arc<Self> {
+        // Preparing the table costs more than checking a webhook, and a server has one catalog at a time.
+        static LAST: Mutex<Option<(u64, Arc<Checker>)>> = Mutex::new(None);
+        let key = matchers.is_empty().then(|| catalog.fingerprint());
+        if let Some((_, checker)) = LAST.lock().as_ref().filter(|(known, _)| Some(*known) == key) {
+            return Arc::clone(checker);
+        }
+        let probes = table::probes(catalog, matchers);
+        let mut by_resource: HashMap<String, Vec<usize>> = HashMap::default();
+        for (position, probe) in probes.iter().enumerate() {
+            by_resource.entry(probe.request.resource.resource.clone()).or_default().push(position);
+        }
+        let checker = Arc::new(Self { probes, by_resource });
+        if let Some(key) = key {
+            *LAST.lock() = Some((key, Arc::clone(&checker)));
+        }
+        checker
     }
 
     /// The critical requests that one webhook harms while it is down, on a cluster whose namespaces have
@@ -80,21 +98,30 @@ impl Checker {
         configurations: &[Configuration],
         surroundings: &Surroundings,
     ) -> Result<Vec<Vec<Vec<Risk>>>, TooManyMatches> {
-        let mut tally = Tally::default();
-        let mut of = |webhook| {
-            let risks = self.intercepted(webhook, surroundings);
-            tally.add(risks.len()).map(|()| risks)
-        };
-        let all = configurations.iter().map(|it| it.webhooks.iter().map(&mut of).collect());
-        let mut survey: Vec<_> = all.collect::<Result<_, _>>()?;
+        let tally = Tally::default();
+        let of = |webhook| tally.count(|| self.intercepted(webhook, surroundings), Vec::len);
+        let all = parallel::map(configurations, |it| it.webhooks.iter().map(of).collect());
+        let mut survey: Vec<_> = all.into_iter().collect::<Result<_, _>>()?;
         add_up_timeouts(configurations, &mut survey);
         Ok(survey)
+    }
+
+    /// In their order, the probes whose resource some rule names.
+    fn named_by(&self, webhook: &Webhook) -> impl Iterator<Item = &Arc<Probe>> {
+        let mut is_named = vec![false; self.probes.len()];
+        for entry in webhook.rules.iter().flat_map(|rule| rule.resources.iter().flatten()) {
+            match entry.split('/').next().unwrap_or_default() {
+                "*" => is_named.fill(true),
+                name => self.by_resource.get(name).into_iter().flatten().for_each(|&at| is_named[at] = true),
+            }
+        }
+        self.probes.iter().zip(is_named).filter_map(|(probe, is_named)| is_named.then_some(probe))
     }
 
     fn intercepted(&self, webhook: &Webhook, surroundings: &Surroundings) -> Vec<Risk> {
         let filters = Filters::new(webhook, surroundings);
         let mut risks = Vec::new();
-        for probe in &self.probes {
+        for probe in self.named_by(webhook) {
             let cover = rule::covering(&webhook.rules, webhook.match_policy.as_deref(), &probe.request);
             let Some(cover) = cover else { continue };
             let row = &probe.row;

@@ -86,7 +86,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let lookups = Lookups::of(&inventory.configurations, options.profile);
         runtime.block_on(webhooks::look_up(cluster, &lookups, &mut inventory.surroundings))?;
     }
-    let report = check::check(&inventory, &*inventory.catalog(catalog)?, &options)?;
+    let catalog = inventory.catalog(catalog)?;
+    let report = check::check(inventory, &catalog, &options)?;
 
     // The cluster's webhooks come last, and have no origin.
     let origins = origins.into_iter().map(Some).chain(std::iter::repeat(None));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
 use super::cluster::{ClusterArgs, Connection};
@@ -147,6 +147,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let cluster = cluster.as_ref().context("--cluster needs --kubeconfig FILE outside a Pod")?;
         setup.inventory.configurations.extend(runtime.block_on(webhooks::configurations(cluster))?);
     }
+    // "It reaches no webhook" would be a wrong answer to a wrong path, or to a command that failed earlier.
+    ensure!(
+        args.whole_cluster || !setup.inventory.configurations.is_empty(),
+        "the input holds no policy and no webhook configuration"
+    );
     if let Some(cluster) = &cluster {
         runtime.block_on(webhooks::look_up(
             cluster,

@@ -22,10 +22,6 @@ pub mod output;
 mod resolve;
 mod serve;
 
-/// The stack of every thread that reads input: ample for the deepest nesting that the limits allow.
-/// Only the part in use costs memory.
-const STACK_BYTES: usize = 16 << 20;
-
 // The width is fixed, because a narrow terminal would break the examples into separate commands.
 #[derive(Parser)]
 #[command(version, about, term_width = 110)]

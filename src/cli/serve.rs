@@ -17,6 +17,7 @@ use super::cluster::ClusterArgs;
 use crate::admission::names;
 use crate::grpc::server::{self, Address, Config, Limits, TlsFiles};
 use crate::grpc::service::{Service, Settings};
+use crate::parallel;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
 
@@ -150,7 +151,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let connection_threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(4);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(connection_threads)
-        .thread_stack_size(super::STACK_BYTES)
+        .thread_stack_size(parallel::STACK_BYTES)
         .enable_all()
         .build()?;
     runtime.spawn(return_freed_memory());
@@ -165,7 +166,7 @@ async fn return_freed_memory() {
     loop {
         tokio::time::sleep(Duration::from_secs(5)).await;
         mimalloc::collect(true);
-        rayon::spawn_broadcast(|_| mimalloc::collect(true));
+        parallel::on_every_helper(|| mimalloc::collect(true));
     }
 }
 

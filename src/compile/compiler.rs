@@ -1,16 +1,17 @@
 //! Compiles a list of manifests in one go, and remembers the ones that it has read.
 
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::{HashMap, HashSet};
-use rayon::prelude::*;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::context::Context;
 use super::demand::{Demand, Lowered, Stage};
+use super::drafts::Drafts;
 use super::input::{Entry, Item, Manifest};
 use super::live::{Live, LiveError};
 use super::lower::Lowerer;
@@ -24,15 +25,13 @@ use crate::admission::{Request, rule};
 use crate::cache::Cache;
 use crate::catalog::Catalog;
 use crate::diagnostic::{Diagnostic, ObjectRef};
-use crate::manifest;
-use crate::policy::controllers::{PREFIX, Template};
 use crate::policy::{Body, Policy};
+use crate::{manifest, parallel};
 
 /// In one call or one set.
 pub const MAX_POLICIES: usize = 50_000;
-/// How many manifests are read at once, and the fewest that are worth another thread.
+/// How many manifests are read at once.
 const BATCH: usize = 4096;
-const SHARE: usize = 48;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -137,9 +136,7 @@ impl Compiler {
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let texts: Vec<&str> = manifests.iter().map(AsRef::as_ref).collect();
         // In batches, so that input past the limit is refused before all of it is read.
-        let read = texts.chunks(BATCH).flat_map(|batch| {
-            batch.par_iter().with_min_len(SHARE).map(|text| self.read(text)).collect::<Vec<_>>()
-        });
+        let read = texts.chunks(BATCH).flat_map(|batch| parallel::map(batch, |text| self.read(text)));
         for (index, (text, read)) in texts.iter().zip(read).enumerate() {
             let (manifest, is_known) = read.map_err(|error| Error::Manifest { index, error })?;
             let first = entries.len();
@@ -163,17 +160,18 @@ impl Compiler {
             ((Arc::clone(entry), demands), u64::from(was_at_hand))
         };
         let (lowered, hits): (Vec<_>, Vec<_>) =
-            entries.par_iter().with_min_len(SHARE).map_init(|| Lowerer::new(&context), lower).unzip();
+            parallel::map_with(&entries, || Lowerer::new(&context), lower).into_iter().unzip();
         let hits: u64 = hits.into_iter().sum();
         self.hits.fetch_add(hits, Ordering::Relaxed);
         self.misses.fetch_add(entries.len() as u64 - hits, Ordering::Relaxed);
-        for (text, manifest, range) in unseen {
+        let remember = |(text, manifest, range): (&&str, _, Range<usize>)| {
             self.remember(text, manifest, lowered[range].iter().map(|(_, it)| it.heap_bytes()).sum());
-        }
+        };
+        let outcome = parallel::beside(unseen, remember, || self.route(&lowered, &context, live))?;
 
-        let Outcome { routing, .. } = &*self.route(&lowered, &context, live)?;
+        let routing = &outcome.routing;
         let namesakes = namesakes(entries.iter().map(|(_, entry)| &**entry));
-        let status = |((position, _), (entry, demands)): (&(Position, _), &(Arc<Entry>, Arc<Lowered>))| {
+        let status = |(entry, demands): &(Arc<Entry>, Arc<Lowered>)| {
             let mut status = PolicyStatus::new(&entry.policy, demands, routing);
             if !namesakes.is_empty() && namesakes.contains(&identity(&entry.policy)) {
                 let message = "another policy has the same kind and name; both are routed, but a cluster holds only one";
@@ -183,9 +181,10 @@ impl Compiler {
                         .at("metadata.name"),
                 );
             }
-            (*position, status)
+            status
         };
-        let policies = entries.iter().zip(&lowered).map(status).collect();
+        let policies =
+            entries.iter().map(|(position, _)| *position).zip(parallel::map(&lowered, status)).collect();
         diagnostics.extend(routing.diagnostics.iter().cloned().map(|diagnostic| (None, diagnostic)));
         let (up_to_date, catalog) = (routing.up_to_date == [true; 2], Arc::clone(&context.catalog));
         Ok(Compiled {
@@ -222,7 +221,7 @@ impl Compiler {
             for policy in &demands {
                 merged.count(policy, Change::Add, context.options.policy_names_in_paths);
             }
-            let routing = Routing::new(&merged, context, &live);
+            let routing = Routing::new(&merged, context, &live, &mut Drafts::default());
             let Configurations { validating, mutating, .. } = &*routing.configurations;
             let bytes = 3 * (validating.len() + mutating.len())
                 + demands.iter().map(|it| it.heap_bytes()).sum::<usize>();
@@ -300,10 +299,8 @@ impl Compiled {
                 .zip(&status.paths)
                 .filter(|(claim, at)| claim.lane.stage == stage && *at == path);
             let demands = claims.flat_map(|(claim, _)| &claim.demands).filter(|demand| asks(demand));
-            rules.extend(demands.map(|demand| RuleRef {
-                policy: status.policy.clone(),
-                rule: rule_name(&entry.policy, demand),
-            }));
+            let names = rule_names(&entry.policy, demands).into_iter();
+            rules.extend(names.map(|rule| RuleRef { policy: status.policy.clone(), rule }));
         }
         rules.sort();
         rules.dedup();
@@ -311,12 +308,19 @@ impl Compiled {
     }
 }
 
-fn rule_name(policy: &Policy, demand: &Demand) -> String {
-    let Body::Classic(classic) = &policy.body else { return String::new() };
-    let name = classic.rules.get(demand.rule.index as usize).map_or("", |rule| &rule.name);
-    match demand.rule.derived {
-        None => name.to_owned(),
-        Some(Template::Default) => format!("{PREFIX}{name}"),
-        Some(Template::CronJob) => format!("{PREFIX}cronjob-{name}"),
+/// The names of the rules that make these demands.
+fn rule_names<'d>(policy: &Policy, demands: impl Iterator<Item = &'d Demand>) -> Vec<String> {
+    let origins: HashSet<_> = demands.map(|it| (it.rule.index as usize, it.rule.derived)).collect();
+    let Body::Classic(classic) = &policy.body else { return vec![String::new(); origins.len().min(1)] };
+    let written = origins.iter().filter(|(_, derived)| derived.is_none());
+    let mut names: Vec<_> = written
+        .map(|(index, _)| classic.rules.get(*index).map_or("", |rule| &rule.name).to_owned())
+        .collect();
+    if names.len() < origins.len() {
+        let derivations = classic.derivations();
+        let derived = classic.derived_rules(&derivations);
+        let asking = derived.filter(|(index, it, _)| origins.contains(&(*index, Some(it.template))));
+        names.extend(asking.map(|(.., name)| name));
     }
+    names
 }

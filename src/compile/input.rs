@@ -11,6 +11,7 @@ use super::lower::Lowerer;
 use crate::catalog::crd;
 use crate::diagnostic::{Diagnostic, ObjectRef, Severity};
 use crate::manifest::{self, Document};
+use crate::parallel;
 use crate::policy::{Policy, ReadError};
 
 /// One for each object of a text, in order.
@@ -35,7 +36,7 @@ pub struct Entry {
 
 impl Manifest {
     pub fn read(text: &str) -> Result<Self, manifest::Error> {
-        manifest::read(text)?.iter().map(Item::read).collect::<Result<_, _>>().map(Self)
+        parallel::map(&manifest::read(text)?, Item::read).into_iter().collect::<Result<_, _>>().map(Self)
     }
 }
 

@@ -79,65 +79,31 @@ impl Live {
         if options.ca_bundle.is_empty() { injected() } else { options.ca_bundle.len().div_ceil(3) * 4 }
     }
 
-    /// Adds to `webhooks` what others own, and returns the annotation that tells it from our own.
-    pub(super) fn carry_over(
-        &self,
-        options: &Options,
-        stage: Stage,
-        webhooks: &mut [Webhook],
-    ) -> Option<(String, String)> {
-        let is_platform_key = |key: &str| {
-            PLATFORM_KEYS.contains(&key) || options.platform_selector_keys.iter().any(|it| it == key)
-        };
-        let selectors = webhooks.iter().flat_map(|it| [&it.namespace_selector, &it.object_selector]);
-        let own: BTreeSet<_> =
-            selectors.flat_map(terms).filter(|it| is_platform_key(it.key)).map(|it| it.to_string()).collect();
-
+    pub(super) fn additions<'a>(&'a self, options: &'a Options, stage: Stage) -> Additions<'a> {
         let annotations = self.0[stage as usize].as_ref().and_then(|it| it.metadata.annotations.as_ref());
-        let once_own: BTreeSet<_> = annotations
-            .and_then(|it| it.get(OWN_TERMS_ANNOTATION))
-            .map_or("", String::as_str)
-            .lines()
-            .collect();
-        let is_platforms =
-            |term: &Term<'_>| is_platform_key(term.key) && !once_own.contains(term.to_string().as_str());
+        let once_own = annotations.and_then(|it| it.get(OWN_TERMS_ANNOTATION)).map_or("", String::as_str);
         let stored: BTreeMap<_, _> = self.webhooks(stage).map(|it| (it.name.as_str(), it)).collect();
-        // A new webhook gets what the platform put on all the others, before the platform has to.
-        let mut common: Vec<_> = stored
-            .values()
-            .take(1)
-            .flat_map(|it| terms(&it.namespace_selector))
-            .filter(is_platforms)
-            .collect();
-        common.retain(|term| {
-            stored.values().all(|it| terms(&it.namespace_selector).any(|other| other == *term))
-        });
-
-        for webhook in webhooks {
-            let stored = stored.get(webhook.name.as_str());
-            if options.ca_bundle.is_empty() {
-                webhook.client_config.ca_bundle =
-                    stored.copied().and_then(ca_bundle).or_else(|| self.any_ca_bundle(stage)).cloned();
-            }
-            match stored {
-                Some(stored) => {
-                    add_terms(
-                        &mut webhook.namespace_selector,
-                        terms(&stored.namespace_selector).filter(is_platforms),
-                    );
-                    add_terms(
-                        &mut webhook.object_selector,
-                        terms(&stored.object_selector).filter(is_platforms),
-                    );
-                }
-                None => add_terms(&mut webhook.namespace_selector, common.iter().copied()),
-            }
-        }
-        (!own.is_empty()).then(|| (OWN_TERMS_ANNOTATION.to_owned(), Vec::from_iter(own).join("\n")))
+        let mut additions = Additions {
+            options,
+            stored,
+            once_own: once_own.lines().collect(),
+            common: Vec::new(),
+            ca_bundle: self.any_ca_bundle(stage),
+        };
+        let all = || additions.stored.values().map(|it| &it.namespace_selector);
+        let on_first = all().take(1).flat_map(|selector| additions.of_platform(selector));
+        let common = on_first.filter(|term| all().all(|it| terms(it).any(|other| other == *term))).collect();
+        additions.common = common;
+        additions
     }
 
     /// Whether writing this configuration would change nothing that policyc has a say in.
-    pub(super) fn equals(&self, stage: Stage, metadata: &ObjectMeta, webhooks: &[Webhook]) -> bool {
+    pub(super) fn equals<'a>(
+        &self,
+        stage: Stage,
+        metadata: &ObjectMeta,
+        webhooks: impl Iterator<Item = &'a Webhook>,
+    ) -> bool {
         let Some(stored) = &self.0[stage as usize] else { return false };
         let holds = |stored: &Option<BTreeMap<String, String>>, wanted: &Option<BTreeMap<String, String>>| {
             wanted
@@ -153,7 +119,50 @@ impl Live {
             && self
                 .webhooks(stage)
                 .map(|it| comparable(it, stage))
-                .eq(webhooks.iter().map(|it| comparable(it, stage)))
+                .eq(webhooks.map(|it| comparable(it, stage)))
+    }
+}
+
+/// What others have added to one live configuration's webhooks.
+pub(super) struct Additions<'a> {
+    options: &'a Options,
+    stored: BTreeMap<&'a str, &'a Webhook>,
+    once_own: BTreeSet<&'a str>,
+    /// What the platform put on all of them. A new webhook gets it before the platform has to.
+    common: Vec<Term<'a>>,
+    ca_bundle: Option<&'a String>,
+}
+
+impl<'a> Additions<'a> {
+    pub fn apply(&self, webhook: &mut Webhook) {
+        let stored = self.stored.get(webhook.name.as_str()).copied();
+        if self.options.ca_bundle.is_empty() {
+            webhook.client_config.ca_bundle = stored.and_then(ca_bundle).or(self.ca_bundle).cloned();
+        }
+        match stored {
+            Some(stored) => {
+                add_terms(&mut webhook.namespace_selector, self.of_platform(&stored.namespace_selector));
+                add_terms(&mut webhook.object_selector, self.of_platform(&stored.object_selector));
+            }
+            None => add_terms(&mut webhook.namespace_selector, self.common.iter().copied()),
+        }
+    }
+
+    /// The annotation that tells our own terms from the platform's, for webhooks that have no others yet.
+    pub fn own_terms<'w>(&self, webhooks: impl Iterator<Item = &'w Webhook>) -> Option<(String, String)> {
+        let all = webhooks.flat_map(|it| [&it.namespace_selector, &it.object_selector]).flat_map(terms);
+        let own: BTreeSet<_> =
+            all.filter(|it| self.is_platform_key(it.key)).map(|it| it.to_string()).collect();
+        (!own.is_empty()).then(|| (OWN_TERMS_ANNOTATION.to_owned(), Vec::from_iter(own).join("\n")))
+    }
+
+    fn of_platform(&self, selector: &'a Option<LabelSelector>) -> impl Iterator<Item = Term<'a>> {
+        terms(selector)
+            .filter(|it| self.is_platform_key(it.key) && !self.once_own.contains(it.to_string().as_str()))
+    }
+
+    fn is_platform_key(&self, key: &str) -> bool {
+        PLATFORM_KEYS.contains(&key) || self.options.platform_selector_keys.iter().any(|it| it == key)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::policy::Operations;
 #[derive(Default)]
 pub struct Merged {
     pub lanes: BTreeMap<Lane, Traffic>,
+    changes: u64,
 }
 
 /// All that is asked of one lane.
@@ -24,6 +25,8 @@ pub struct Traffic {
     /// Counted only when paths list them.
     pub names: Counter<String>,
     pub targets: HashMap<Arc<Target>, Wanted>,
+    /// Becomes a number that no lane has had, whenever this one's webhooks may differ.
+    pub revision: u64,
 }
 
 /// All that is asked of one target.
@@ -94,18 +97,30 @@ impl Wanted {
             .map(|(_, it)| &**it)
     }
 
+    /// Those with an operation that is not asked for anyway.
+    pub fn filters_that_count(&self) -> impl Iterator<Item = &Filter> {
+        let unfiltered = self.unfiltered();
+        self.filtered
+            .items()
+            .filter(move |(operations, _)| !unfiltered.contains(*operations))
+            .map(|(_, it)| &**it)
+    }
+
     fn count(&mut self, demand: &Demand, change: Change) -> bool {
         if !demand.filter.accepts_all() {
             let changed = self.filtered.count(&(demand.operations, Arc::clone(&demand.filter)), change);
             return changed && !self.unfiltered().contains(demand.operations);
         }
         let key = (demand.operations, demand.any_operation);
+        let known = self.unfiltered.iter().position(|(known, _)| *known == key);
+        if known.is_some_and(|at| !change.apply(&mut self.unfiltered[at].1)) {
+            return false;
+        }
         let before = (self.spelt_out(), self.any_operation());
-        match self.unfiltered.iter_mut().find(|(known, _)| *known == key) {
-            Some((_, count)) => drop(change.apply(count)),
+        match known {
+            Some(at) => drop(self.unfiltered.swap_remove(at)),
             None => self.unfiltered.push((key, 1)),
         }
-        self.unfiltered.retain(|(_, count)| *count > 0);
         before != (self.spelt_out(), self.any_operation())
     }
 
@@ -117,25 +132,32 @@ impl Wanted {
 impl Merged {
     /// Adds a policy, or removes one that was added. Tells whether the webhooks may differ now.
     pub fn count(&mut self, policy: &Lowered, change: Change, names_matter: bool) -> bool {
-        let mut changed = false;
+        let before = self.changes;
         for claim in &policy.claims {
             let traffic = match self.lanes.get_mut(&claim.lane) {
                 Some(traffic) => traffic,
                 None => self.lanes.entry(claim.lane.clone()).or_default(),
             };
-            changed |= traffic.settings.count(&claim.settings, change);
+            let mut changed = traffic.settings.count(&claim.settings, change);
             changed |= names_matter && traffic.names.count(&policy.path_name, change);
             for demand in &claim.demands {
-                let wanted = traffic.targets.entry(Arc::clone(&demand.target)).or_default();
+                let wanted = match traffic.targets.get_mut(&demand.target) {
+                    Some(wanted) => wanted,
+                    None => traffic.targets.entry(Arc::clone(&demand.target)).or_default(),
+                };
                 changed |= wanted.count(demand, change);
                 if wanted.is_empty() {
                     traffic.targets.remove(&demand.target);
                 }
             }
+            if changed {
+                self.changes += 1;
+                traffic.revision = self.changes;
+            }
             if traffic.targets.is_empty() {
                 self.lanes.remove(&claim.lane);
             }
         }
-        changed
+        self.changes != before
     }
 }

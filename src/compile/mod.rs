@@ -11,6 +11,7 @@
 mod compiler;
 mod context;
 mod demand;
+mod drafts;
 mod input;
 mod kinds;
 mod labels;

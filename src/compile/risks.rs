@@ -4,22 +4,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::demand::{Claim, Demand};
 use super::target::{Place, Target};
 use crate::admission::Webhook;
-use crate::catalog::Catalog;
 use crate::check::{Checker, Risk};
 use crate::diagnostic::{Diagnostic, Severity};
 use crate::policy::Operations;
 
 /// By path, then by resource.
 #[derive(Default, PartialEq)]
-pub struct Risks(BTreeMap<Arc<str>, BTreeMap<String, Vec<Found>>>);
+pub struct Risks(BTreeMap<Arc<str>, BTreeMap<String, Vec<Arc<Found>>>>);
 
-#[derive(PartialEq)]
-struct Found {
+#[derive(PartialEq, Eq)]
+pub struct Found {
     target: Target,
     operation: Operations,
     /// Empty for any.
@@ -28,29 +25,15 @@ struct Found {
     message: String,
 }
 
-/// Preparing the table costs more than compiling a policy, and a server has one catalog at a time.
-fn checker(catalog: &Catalog) -> Arc<Checker> {
-    static LAST: Mutex<Option<(u64, Arc<Checker>)>> = Mutex::new(None);
-    if let Some((_, checker)) = LAST.lock().as_ref().filter(|(known, _)| *known == catalog.fingerprint()) {
-        return Arc::clone(checker);
-    }
-    let checker = Arc::new(Checker::new(catalog));
-    *LAST.lock() = Some((catalog.fingerprint(), Arc::clone(&checker)));
-    checker
+pub fn of(webhook: &Webhook, checker: &Checker) -> Vec<Arc<Found>> {
+    checker.risks(webhook).iter().map(|risk| Found::of(risk).into()).collect()
 }
 
 impl Risks {
-    pub fn find<'a>(
-        &mut self,
-        catalog: &Catalog,
-        webhooks: impl Iterator<Item = (&'a Webhook, &'a Arc<str>)>,
-    ) {
-        let checker = checker(catalog);
-        for (webhook, path) in webhooks {
-            for found in checker.risks(webhook).iter().map(Found::of) {
-                let by_resource = self.0.entry(Arc::clone(path)).or_default();
-                by_resource.entry(found.target.resource.clone()).or_default().push(found);
-            }
+    pub fn add(&mut self, path: &Arc<str>, risks: &[Arc<Found>]) {
+        for found in risks {
+            let by_resource = self.0.entry(Arc::clone(path)).or_default();
+            by_resource.entry(found.target.resource.clone()).or_default().push(Arc::clone(found));
         }
     }
 

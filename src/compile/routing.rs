@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use super::context::Context;
 use super::demand::{Claim, Demand, Lane, Lowered, Origin, Settings, Sharing, Stage};
+use super::drafts::{Draft, Drafts, Key};
 use super::live::Live;
 use super::lower::UNFILTERED;
 use super::merged::{Change, Merged, Traffic};
@@ -17,8 +19,8 @@ use super::options::Narrowing;
 use super::risks::Risks;
 use super::target::Target;
 use super::webhooks::{Detail, Filters, Path};
-use crate::admission::Webhook;
 use crate::admission::webhook::API_VERSION;
+use crate::check::Checker;
 use crate::diagnostic::Diagnostic;
 use crate::policy::cel::Scope;
 use crate::policy::{FailurePolicy, Family, Operations};
@@ -117,29 +119,41 @@ pub fn baseline(context: &Context) -> Merged {
     merged
 }
 
-/// One configuration's webhooks, sorted by name, each with its path.
+/// One configuration's webhooks.
 #[derive(Default)]
 struct Attempt {
-    webhooks: Vec<(Webhook, Arc<str>)>,
+    /// Each path, its webhooks, and the names that they got.
+    served: Vec<(Arc<str>, Arc<[Draft]>, Vec<String>)>,
     paths: Vec<(Lane, Arc<str>)>,
 }
 
 impl Routing {
-    pub fn new(merged: &Merged, context: &Context, live: &Live) -> Self {
+    /// `drafts` must be from the same context and `live`, or new.
+    pub fn new(merged: &Merged, context: &Context, live: &Live, drafts: &mut Drafts) -> Self {
         let mut routing = Self::default();
-        let [validating, mutating] = Stage::BOTH.map(|stage| routing.configure(merged, context, live, stage));
+        let [validating, mutating] =
+            Stage::BOTH.map(|stage| routing.configure(merged, context, live, stage, drafts));
+        drafts.turn();
         let digest = hex::encode(Sha256::new().chain_update(&validating).chain_update(&mutating).finalize());
         routing.configurations = Arc::new(Configurations { validating, mutating, digest });
         routing
     }
 
-    fn configure(&mut self, merged: &Merged, context: &Context, live: &Live, stage: Stage) -> String {
+    fn configure(
+        &mut self,
+        merged: &Merged,
+        context: &Context,
+        live: &Live,
+        stage: Stage,
+        drafts: &mut Drafts,
+    ) -> String {
         let name = context.options.configuration_name(stage);
         let lanes: Vec<_> = merged.lanes.iter().filter(|(lane, _)| lane.stage == stage).collect();
         let bundle_bytes = live.ca_bundle_bytes(&context.options).max(ASSUMED_CA_BUNDLE);
-        let fitting =
-            STEPS.iter().find_map(|&step| Some((step, attempt(&lanes, context, step, bundle_bytes)?)));
-        let Attempt { webhooks, paths } = match fitting {
+        let fitting = STEPS
+            .iter()
+            .find_map(|&step| Some((step, attempt(&lanes, context, step, bundle_bytes, drafts)?)));
+        let Attempt { served, paths } = match fitting {
             Some((step, attempt)) => {
                 self.diagnostics.extend((step != STEPS[0]).then(|| widening_notice(&name, step)));
                 attempt
@@ -150,23 +164,34 @@ impl Routing {
                      and may be refused; shorten the CA bundle, the exemptions or the paths"
                 );
                 self.diagnostics.push(Diagnostic::error("configuration-too-large", message));
-                build(&lanes, context, STEPS[STEPS.len() - 1], |_| true).unwrap_or_default()
+                build(&lanes, context, STEPS[STEPS.len() - 1], drafts, |_| true).unwrap_or_default()
             }
         };
         self.paths.extend(paths);
-        let (mut webhooks, paths): (Vec<_>, Vec<_>) = webhooks.into_iter().unzip();
+        let (additions, checker) =
+            (live.additions(&context.options, stage), Checker::new(&context.catalog, &[]));
+        let own_terms = additions.own_terms(served.iter().flat_map(|it| it.1.iter()).map(|it| &it.webhook));
+        let mut webhooks = Vec::new();
+        for (path, drafts, names) in served {
+            let finish =
+                |(draft, name): (&Draft, _)| (draft.finish(name, &additions, &checker), Arc::clone(&path));
+            webhooks.extend(drafts.iter().zip(names).map(finish));
+        }
+        webhooks.sort_by(|(left, _), (right, _)| left.webhook.name.cmp(&right.webhook.name));
+        webhooks.iter().for_each(|(finished, path)| self.risks.add(path, &finished.risks));
 
         let mut labels = context.options.labels.clone();
         labels
             .entry("webhook.kyverno.io/managed-by".to_owned())
             .or_insert_with(|| context.options.name.clone());
         let mut annotations = context.options.annotations.clone();
-        annotations.extend(live.carry_over(&context.options, stage, &mut webhooks));
-        self.risks.find(&context.catalog, webhooks.iter().zip(&paths));
+        annotations.extend(own_terms);
         let annotations = (!annotations.is_empty()).then_some(annotations);
         let metadata =
             ObjectMeta { name: Some(name), labels: Some(labels), annotations, ..Default::default() };
-        self.up_to_date[stage as usize] = live.equals(stage, &metadata, &webhooks);
+        self.up_to_date[stage as usize] =
+            live.equals(stage, &metadata, webhooks.iter().map(|(it, _)| &it.webhook));
+        let webhooks = webhooks.iter().map(|(it, _)| &*it.json).collect();
         let configuration =
             Configuration { api_version: API_VERSION, kind: stage.kind(), metadata, webhooks };
         serde_json::to_string(&configuration).unwrap_or_default()
@@ -175,12 +200,12 @@ impl Routing {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Configuration {
+struct Configuration<'a> {
     api_version: &'static str,
     kind: &'static str,
     metadata: ObjectMeta,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    webhooks: Vec<Webhook>,
+    webhooks: Vec<&'a RawValue>,
 }
 
 fn widening_notice(configuration: &str, (folded, detail): (Folded, Detail)) -> Diagnostic {
@@ -214,6 +239,7 @@ fn attempt(
     context: &Context,
     step: (Folded, Detail),
     bundle_bytes: usize,
+    drafts: &mut Drafts,
 ) -> Option<Attempt> {
     let standing = lanes.iter().filter(|(lane, _)| !gives_way(lane, step.0)).count();
     if standing * (SMALLEST_WEBHOOK + WEBHOOK_OVERHEAD + bundle_bytes) > MAX_CONFIGURATION_BYTES {
@@ -221,9 +247,8 @@ fn attempt(
     }
     let own_bundle = context.options.ca_bundle.len().div_ceil(3) * 4;
     let mut bytes = 0;
-    build(lanes, context, step, |webhook| {
-        bytes += serde_json::to_vec(webhook).map_or(0, |json| json.len());
-        bytes += WEBHOOK_OVERHEAD + bundle_bytes.saturating_sub(own_bundle);
+    build(lanes, context, step, drafts, |webhook_bytes| {
+        bytes += webhook_bytes + WEBHOOK_OVERHEAD + bundle_bytes.saturating_sub(own_bundle);
         bytes <= MAX_CONFIGURATION_BYTES
     })
 }
@@ -232,7 +257,8 @@ fn build(
     lanes: &[(&Lane, &Traffic)],
     context: &Context,
     (folded, detail): (Folded, Detail),
-    mut fits: impl FnMut(&Webhook) -> bool,
+    drafts: &mut Drafts,
+    mut fits: impl FnMut(usize) -> bool,
 ) -> Option<Attempt> {
     let mut served: BTreeMap<Lane, Vec<(&Lane, &Traffic)>> = BTreeMap::new();
     for &(lane, traffic) in lanes {
@@ -249,22 +275,28 @@ fn build(
         let traffic: Vec<_> = members.iter().map(|(_, traffic)| *traffic).collect();
         let policies = traffic.iter().flat_map(|it| it.names.items()).map(String::as_str).collect();
         let several_selectors = selectors.get(&(lane.family, lane.namespaced)).is_some_and(|it| it.len() > 1);
-        let path = Path {
-            lane,
-            url_path: lane.path(&policies),
+        let url_path: Arc<str> = lane.path(&policies).into();
+        let key = Key {
+            lane: lane.clone(),
             name: lane.name(&context.options, several_selectors),
-            settings: settle(&traffic, members.iter().any(|(member, _)| *member != lane)),
-            traffic,
+            detail,
+            revisions: traffic.iter().map(|it| it.revision).collect(),
         };
-        let url_path: Arc<str> = path.url_path.as_str().into();
-        for mut webhook in path.webhooks(context, detail) {
-            webhook.name = names.claim(&webhook.name);
-            fits(&webhook).then_some(())?;
-            attempt.webhooks.push((webhook, Arc::clone(&url_path)));
+        let webhooks = drafts.take(&key, || {
+            let settings = settle(&traffic, members.iter().any(|(member, _)| *member != lane));
+            Path { lane, url_path: url_path.to_string(), name: key.name.clone(), settings, traffic }
+                .webhooks(context, detail)
+        });
+        let mut claimed = Vec::with_capacity(webhooks.len());
+        for Draft { webhook, bytes, .. } in webhooks.iter() {
+            let name = names.claim(&webhook.name);
+            fits(bytes - webhook.name.len() + name.len()).then_some(())?;
+            claimed.push(name);
         }
+        drafts.keep(key, Arc::clone(&webhooks));
         attempt.paths.extend(members.iter().map(|(member, _)| (Lane::clone(member), Arc::clone(&url_path))));
+        attempt.served.push((url_path, webhooks, claimed));
     }
-    attempt.webhooks.sort_by(|(left, _), (right, _)| left.name.cmp(&right.name));
     Some(attempt)
 }
 

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::compiler::{Error, MAX_POLICIES, with_crds};
 use super::context::Context;
 use super::demand::Lowered;
+use super::drafts::Drafts;
 use super::input::{Entry, Item};
 use super::live::Live;
 use super::lower::Lowerer;
@@ -34,6 +35,7 @@ pub struct PolicySet {
     members: BTreeMap<Key, Member>,
     merged: Merged,
     routing: Routing,
+    drafts: Drafts,
     pending: Pending,
 }
 
@@ -88,6 +90,7 @@ impl PolicySet {
             live: Live::default(),
             members: BTreeMap::new(),
             routing: Routing::default(),
+            drafts: Drafts::default(),
             pending: Pending { routing: true, ..Pending::default() },
         })
     }
@@ -156,6 +159,9 @@ impl PolicySet {
             policies = self.members.keys().cloned().collect();
             is_stale = true;
         }
+        if is_stale {
+            self.drafts = Drafts::default();
+        }
         let names_matter = self.context.options.policy_names_in_paths;
         let mut lowerer = Lowerer::new(&self.context);
         for key in &policies {
@@ -170,8 +176,8 @@ impl PolicySet {
 
         let (mut changed, mut concerns_all) = (false, false);
         if is_stale {
-            let before =
-                std::mem::replace(&mut self.routing, Routing::new(&self.merged, &self.context, &self.live));
+            let routing = Routing::new(&self.merged, &self.context, &self.live, &mut self.drafts);
+            let before = std::mem::replace(&mut self.routing, routing);
             changed = before.configurations.digest != self.routing.configurations.digest;
             let has_moved = |(lane, path)| self.routing.paths.get(lane).is_some_and(|now| now != path);
             concerns_all = before.risks != self.routing.risks || before.paths.iter().any(has_moved);

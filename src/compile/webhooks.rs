@@ -23,14 +23,14 @@ use crate::policy::cel::Scope;
 use crate::policy::{Family, Operations};
 
 /// How much of the demands' detail the webhooks keep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Detail {
     pub filters: Filters,
     /// Whether the rules name resources, rather than everything.
     pub resources: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Filters {
     Kept,
     /// Filters that test the same namespace labels become one, across the lane's resources.
@@ -115,7 +115,7 @@ impl Path<'_> {
         for (_, asked) in
             self.traffic.iter().flat_map(|it| &it.targets).filter(|(it, _)| it.place() == Place::Namespaced)
         {
-            for filter in asked.filters(Operations::NONE) {
+            for filter in asked.filters_that_count() {
                 groups.entry(keys(&filter.namespace)).or_default().push(&filter.namespace);
             }
         }

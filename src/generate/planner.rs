@@ -21,6 +21,7 @@ use super::session::{Session, check_name};
 use super::settle::{Claims, Settlement};
 use super::update_request::UpdateRequest;
 use crate::admission::{Event, Request, RequestError};
+use crate::caller;
 use crate::catalog::Catalog;
 use crate::diagnostic::ObjectRef;
 use crate::expr::World;
@@ -295,6 +296,7 @@ impl Queue<'_, '_> {
             if self.stopped {
                 return;
             }
+            caller::stop_if_gone();
             let decision = match &mut work {
                 Work::Task(task) => {
                     Some(task.decide(self.session, self.planner.world, &self.planner.options.own_user))

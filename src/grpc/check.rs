@@ -1,41 +1,48 @@
 //! The Check call.
 
-use rayon::prelude::*;
+use std::sync::Arc;
+
 use tonic::Status;
 
 use super::service::Service;
 use super::{convert, pb};
 use crate::admission::inventory::{Inventory, Part};
+use crate::catalog::Catalog;
 use crate::check::{self, Lookups, MAX_MATCHERS, Matcher, Options, Profile, Report, Verdict};
 use crate::cluster::{self, webhooks};
-use crate::manifest;
-
-/// Fewer are read sooner than another thread wakes.
-const MANIFESTS_PER_THREAD: usize = 32;
+use crate::{manifest, parallel};
 
 pub async fn call(service: &Service, request: pb::CheckRequest) -> Result<pb::CheckResponse, Status> {
     let pb::CheckRequest { manifests, include_cluster, profile, matchers, remediate } = request;
     let options = Options { profile: profile_of(profile)?, matchers: matchers_of(matchers)?, remediate };
     let catalog = service.catalog()?;
-    let mut inventory = service.compute(move || inventory(&manifests)).await??;
+    let Some(cluster) = &service.cluster else {
+        if include_cluster {
+            service.require_cluster("include_cluster")?;
+        }
+        return service.compute(move || answer(inventory(manifests)?, catalog, &options)).await?;
+    };
+    let mut inventory = service.compute(move || inventory(manifests)).await??;
     if include_cluster {
-        let cluster = service.require_cluster("include_cluster")?;
         inventory.configurations.extend(webhooks::configurations(cluster).await.map_err(unread)?);
     }
-    if let Some(cluster) = &service.cluster {
-        let lookups = Lookups::of(&inventory.configurations, options.profile);
-        webhooks::look_up(cluster, &lookups, &mut inventory.surroundings).await.map_err(unread)?;
-    }
-    let answer = move || {
-        let catalog =
-            inventory.catalog(catalog).map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let Report { verdicts, remediated } = check::check(&inventory, &catalog, &options)
-            .map_err(|error| Status::resource_exhausted(error.to_string()))?;
-        let remediated: Result<_, _> = remediated.iter().map(serde_json::to_string).collect();
-        let remediated = remediated.map_err(|error| Status::internal(error.to_string()))?;
-        Ok(pb::CheckResponse { verdicts: convert::each(verdicts), remediated })
-    };
-    service.compute(answer).await?
+    let lookups = Lookups::of(&inventory.configurations, options.profile);
+    webhooks::look_up(cluster, &lookups, &mut inventory.surroundings).await.map_err(unread)?;
+    service.compute(move || answer(inventory, catalog, &options)).await?
+}
+
+fn answer(
+    inventory: Inventory,
+    catalog: Arc<Catalog>,
+    options: &Options,
+) -> Result<pb::CheckResponse, Status> {
+    let catalog = inventory.catalog(catalog).map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let Report { verdicts, remediated } = check::check(inventory, &catalog, options)
+        .map_err(|error| Status::resource_exhausted(error.to_string()))?;
+    let remediated: Result<_, _> =
+        parallel::map(remediated, |it| serde_json::to_string(&it)).into_iter().collect();
+    let remediated = remediated.map_err(|error| Status::internal(error.to_string()))?;
+    Ok(pb::CheckResponse { verdicts: convert::each(verdicts), remediated })
 }
 
 /// The status for a read of the cluster that failed.
@@ -47,11 +54,10 @@ pub(super) fn unread(error: cluster::Error) -> Status {
     }
 }
 
-fn inventory(manifests: &[String]) -> Result<Inventory, Status> {
-    let read = |text: &String| manifest::read(text)?.iter().map(Part::read).collect();
+fn inventory(manifests: Vec<String>) -> Result<Inventory, Status> {
+    let read = |text: String| manifest::read(&text)?.iter().map(Part::read).collect();
     // Every result is kept, so that the error is always that of the first bad manifest.
-    let results: Vec<Result<Vec<Part>, manifest::Error>> =
-        manifests.par_iter().with_min_len(MANIFESTS_PER_THREAD).map(read).collect();
+    let results: Vec<Result<Vec<Part>, manifest::Error>> = parallel::map(manifests, read);
     let mut inventory = Inventory::default();
     for (index, parts) in results.into_iter().enumerate() {
         let parts = parts.map_err(|error| convert::unreadable(format_args!("manifests[{index}]"), &error))?;

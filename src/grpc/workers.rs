@@ -1,13 +1,15 @@
 //! Keeps heavy work off the threads that serve connections.
 //!
 //! Only a few computations run at once, which bounds memory and leaves the connection threads their
-//! share of the CPU. The rest wait in order, and one whose call is abandoned never starts.
+//! share of the CPU. The rest wait in order. One whose call is abandoned stops, or never starts.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 use tonic::Status;
+
+use crate::caller::Caller;
 
 /// More than one, so that a small call need not wait for a large one to end.
 const TURNS_PER_CORE: usize = 2;
@@ -42,7 +44,8 @@ impl Workers {
 pub async fn on_own_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Status> {
-    let span = tracing::Span::current();
+    let (span, caller) = (tracing::Span::current(), Caller::default());
+    let work = caller.asks(work);
     tokio::task::spawn_blocking(move || span.in_scope(work)).await.map_err(|_| internal_error())
 }
 

@@ -15,6 +15,8 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::caller;
+
 pub use locate::{Locator, locate};
 pub use weight::weight;
 
@@ -53,6 +55,7 @@ impl Document<'_> {
 
     /// Refuses an object that is too heavy, or that follows too many others in its text.
     fn within_limits(self, earlier: usize) -> Result<Self, Error> {
+        caller::stop_if_gone();
         if earlier == MAX_OBJECTS {
             return Err(Error::too_many(self.line));
         }

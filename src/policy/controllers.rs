@@ -1,5 +1,11 @@
 //! Which Pod controllers a policy about Pods also applies to (Kyverno's "autogen").
 
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use sha2::{Digest, Sha256};
+
 use super::Family;
 use super::cel::CelPolicy;
 use super::classic::{ClassicPolicy, Rule};
@@ -9,6 +15,7 @@ use crate::catalog::KindSelector;
 pub const ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
 /// The start of a derived rule's name.
 pub const PREFIX: &str = "autogen-";
+const MAX_NAME_BYTES: usize = 63;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Controller {
@@ -40,7 +47,7 @@ pub static CONTROLLERS: [Controller; 7] = [
 ];
 
 /// Where a controller keeps its Pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Template {
     Default,
     CronJob,
@@ -52,6 +59,13 @@ impl Template {
             Self::Default => "spec.template",
             Self::CronJob => "spec.jobTemplate.spec.template",
         }
+    }
+
+    /// Kyverno's name for what is derived from `rule`.
+    pub fn rule_name(self, rule: &str) -> String {
+        let mut name = [PREFIX, if self == Self::CronJob { "cronjob-" } else { "" }, rule].concat();
+        name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+        name
     }
 }
 
@@ -98,16 +112,21 @@ pub fn lists_pod(block: &Block) -> bool {
 
 impl ClassicPolicy {
     /// What is derived from each rule that [`Rule::has_derived_rules`], in order.
-    pub fn derivations(&self) -> Vec<Derivation<'_>> {
-        if !self.suits_controllers() {
-            return Vec::new();
-        }
-        let mut listed: Vec<&str> = match self.controllers.as_deref() {
-            None | Some("all") => CONTROLLERS.iter().map(|controller| controller.kind).collect(),
+    pub fn derivations(&self) -> Cow<'_, [Derivation<'_>]> {
+        static FOR_ALL: LazyLock<Vec<Derivation>> =
+            LazyLock::new(|| ClassicPolicy::derivations_for(CONTROLLERS.iter().map(|it| it.kind)));
+        match self.controllers.as_deref() {
+            _ if !self.suits_controllers() => Cow::default(),
+            None | Some("all") => FOR_ALL.as_slice().into(),
             Some(list) => {
-                list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none")).collect()
+                let listed = list.split(',').map(str::trim).filter(|name| !matches!(*name, "" | "none"));
+                Self::derivations_for(listed).into()
             }
-        };
+        }
+    }
+
+    fn derivations_for<'a>(controllers: impl Iterator<Item = &'a str>) -> Vec<Derivation<'a>> {
+        let mut listed: Vec<_> = controllers.collect();
         listed.sort_unstable();
         listed.dedup();
         let (cron, others): (Vec<_>, Vec<_>) = listed.into_iter().partition(|name| *name == "CronJob");
@@ -122,6 +141,28 @@ impl ClassicPolicy {
             .filter(|(_, kinds)| !kinds.is_empty())
             .map(|(template, kinds)| Derivation { template, kinds })
             .collect()
+    }
+
+    /// Each derived rule: the index of the written one, its derivation and its name. A name that cutting
+    /// has made another's ends in a hash instead.
+    pub fn derived_rules<'d>(
+        &self,
+        derivations: &'d [Derivation<'d>],
+    ) -> impl Iterator<Item = (usize, &'d Derivation<'d>, String)> {
+        let written = self.rules.iter().enumerate().filter(|(_, rule)| rule.has_derived_rules());
+        let pairs =
+            written.flat_map(move |(index, rule)| derivations.iter().map(move |it| (index, rule, it)));
+        let mut taken = HashSet::new();
+        pairs.map(move |(index, rule, derivation)| {
+            let mut name = derivation.template.rule_name(&rule.name);
+            if !taken.insert(name.clone()) {
+                let hash =
+                    hex::encode(&Sha256::digest([derivation.template.path(), &rule.name].concat())[..4]);
+                name =
+                    format!("{}-{hash}", &name[..name.floor_char_boundary(MAX_NAME_BYTES - hash.len() - 1)]);
+            }
+            (index, derivation, name)
+        })
     }
 
     /// A term about the Pod's own name or labels has no counterpart on its controller.

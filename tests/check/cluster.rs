@@ -191,7 +191,7 @@ fn cases() -> Vec<(Value, bool)> {
 #[ignore = "needs an API server: run scripts/test-cluster"]
 async fn a_request_is_reported_exactly_when_it_is_blocked_and_passes_after_the_remedy() {
     let api = ApiServer::start().await;
-    let checker = Checker::new(&Catalog::embedded());
+    let checker = Checker::new(&Catalog::embedded(), &[]);
     let exercises = exercises(&api, &checker).await;
     assert!(exercises.iter().filter(|it| it.critical).count() > 130);
     let validated = cases().into_iter().map(|case| ("Validating", case));

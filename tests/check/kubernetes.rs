@@ -66,6 +66,15 @@ fn conditions_are_decided_as_far_as_the_request_is_known() {
 }
 
 #[test]
+fn a_webhooks_conditions_have_one_budget_for_all_critical_requests() {
+    let costly = only_if("cel.bind(a, lists.range(300), a.exists(x, a.exists(y, x < 0)))");
+    let judge = |rule| check(&[validating(webhook(&[rule], &costly))]).verdicts.remove(0);
+    assert!(!judge(rule("", "nodes", "CREATE")).problematic);
+    let verdict = judge(rule("*", "*/*", "*"));
+    assert!(verdict.diagnostics.iter().any(|it| it.message.contains("limit of 5000000")), "{verdict:?}");
+}
+
+#[test]
 fn namespaces_and_services_among_the_manifests_decide_selectors() {
     let namespace = |name: &str| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"skip": "it"}}});
     let negative = validating(webhook(&[pods()], &without("namespaceSelector", "skip", "it")));

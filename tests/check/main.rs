@@ -65,7 +65,8 @@ fn check_with(options: &Options, objects: &[Value]) -> Report {
     for document in manifest::read(&json!(objects).to_string()).unwrap() {
         inventory.add(&document).unwrap();
     }
-    check::check(&inventory, &inventory.catalog(Catalog::embedded()).unwrap(), options).unwrap()
+    let catalog = inventory.catalog(Catalog::embedded()).unwrap();
+    check::check(inventory, &catalog, options).unwrap()
 }
 
 /// With the default profile, and a remedy.

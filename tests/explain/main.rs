@@ -168,6 +168,32 @@ fn policy_rules_are_named_where_they_ask() {
 }
 
 #[test]
+fn derived_rules_have_the_names_that_default_gives_them() {
+    let long = "x".repeat(60);
+    let policy = POLICY
+        .replace("name: pods", &format!("name: {long}a"))
+        .replace("name: secrets", &format!("name: {long}b"))
+        .replace("Secret", "Pod");
+    let routes = routes(&policy, &POD.replace("v1, kind: Pod", "apps/v1, kind: Deployment"), &[]);
+    let named: Vec<_> =
+        routes[0]["rules"].as_array().unwrap().iter().map(|it| it["rule"].as_str().unwrap()).collect();
+    let defaulted = run(&["default", "-", "--inline-autogen", "-o", "json"], &policy).success();
+    assert_eq!(named.len(), 2);
+    assert!(
+        named.iter().all(|name| name.len() == 63 && defaulted.contains(&format!("{name:?}"))),
+        "{named:?}"
+    );
+}
+
+#[test]
+fn input_without_webhooks_is_refused() {
+    for manifests in ["", POD] {
+        let outcome = explain(manifests, POD, &[]);
+        assert!(outcome.code == 2 && outcome.stderr.contains("holds no policy"), "{outcome:?}");
+    }
+}
+
+#[test]
 fn a_request_that_cannot_happen_is_refused() {
     let two = format!("{POD}\n---\n{POD}");
     for (object, flags, named) in [

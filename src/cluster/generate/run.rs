@@ -12,6 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::write::CONCURRENT_WRITES;
 use super::{Error, Generator, Policies};
+use crate::caller::Caller;
 use crate::cluster::reads::lookup::Lookup;
 use crate::cluster::reads::{ClusterReads, SystemWorld};
 use crate::generate::{Cause, Failure, Kind, Options, Outcome, Planner, Step, Verb};
@@ -30,6 +31,7 @@ pub struct Run {
     adopt: bool,
     writes: bool,
     cancellation: DropGuard,
+    caller: Caller,
 }
 
 impl Run {
@@ -48,6 +50,7 @@ impl Run {
             adopt,
             writes: false,
             cancellation: CancellationToken::new().drop_guard(),
+            caller: Caller::default(),
         })
     }
 
@@ -76,7 +79,7 @@ impl Run {
         let own_user = shared.own_user.get().cloned().unwrap_or_default();
         let options = Options { adopt: self.adopt, verify_stored: self.writes, own_user };
         let (policies, cause) = (self.policies.clone(), self.cause.clone());
-        let thread = tokio::task::spawn_blocking(move || {
+        let thread = tokio::task::spawn_blocking(self.caller.asks(move || {
             let planner = Planner {
                 policies: &policies,
                 exceptions: &[],
@@ -86,7 +89,7 @@ impl Run {
                 options,
             };
             work(&planner, &cause)
-        });
+        }));
         thread.map(|outcome| outcome.map_err(|_| Error::Panicked))
     }
 

@@ -15,6 +15,7 @@ use super::labels::{Filter, Selector};
 use super::options::Narrowing;
 use super::target::{Place, Target};
 use crate::admission::names::{self, NAMESPACE_NAME_LABEL};
+use crate::caller;
 use crate::diagnostic::Diagnostic;
 use crate::policy::cel::Scope;
 use crate::policy::{Body, FailurePolicy, Family, Operations, Policy};
@@ -31,6 +32,10 @@ pub static UNFILTERED: LazyLock<Arc<Filter>> = LazyLock::new(Arc::default);
 pub struct Lowerer<'a> {
     context: &'a Context,
     kinds: Kinds<'a>,
+    /// Not [`UNFILTERED`] itself, whose count the cores would fight over.
+    unfiltered: Arc<Filter>,
+    /// Lent to each job, so that a policy's own lists are allocated once, at their final size.
+    demands: [Vec<Demand>; 2],
 }
 
 /// One policy on its way down.
@@ -41,7 +46,7 @@ struct Job<'a, 'b> {
     /// What confines all of the policy: its own namespace.
     confinement: Arc<Filter>,
     /// By [`Stage`].
-    demands: [Vec<Demand>; 2],
+    demands: &'b mut [Vec<Demand>; 2],
     diagnostics: Vec<Diagnostic>,
     /// Whether a demand was dropped because all of it is exempt.
     met_exemption: bool,
@@ -52,7 +57,12 @@ struct Job<'a, 'b> {
 
 impl<'a> Lowerer<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, kinds: Kinds::new(&context.catalog) }
+        Self {
+            context,
+            kinds: Kinds::new(&context.catalog),
+            unfiltered: Arc::default(),
+            demands: Default::default(),
+        }
     }
 
     /// Equal for lowerers that give every policy the same demands.
@@ -61,14 +71,15 @@ impl<'a> Lowerer<'a> {
     }
 
     pub fn lower(&mut self, policy: &Policy) -> Lowered {
+        caller::stop_if_gone();
         let own_namespace = policy.namespace().and_then(|name| in_namespaces(&[name.to_owned()]));
         let job = Job {
             context: self.context,
             kinds: &mut self.kinds,
             policy,
             confinement: own_namespace
-                .map_or_else(|| Arc::clone(&UNFILTERED), |it| Filter::on_namespace(it).into()),
-            demands: Default::default(),
+                .map_or_else(|| Arc::clone(&self.unfiltered), |it| Filter::on_namespace(it).into()),
+            demands: &mut self.demands,
             diagnostics: policy.diagnostics.clone(),
             met_exemption: false,
             named: 0,
@@ -116,7 +127,7 @@ impl Job<'_, '_> {
             _ if self.is_full() => {}
             Narrowing::Full => {}
             Narrowing::Kyverno => {
-                (self.demands, self.named) = Default::default();
+                (*self.demands, self.named) = Default::default();
                 as_kyverno::demand(self);
             }
             Narrowing::None => {
@@ -166,7 +177,7 @@ impl Job<'_, '_> {
                 self.policy.kind.family != Family::Mutating,
             ),
         };
-        (self.demands, self.named) = Default::default();
+        (*self.demands, self.named) = Default::default();
         let filter = Arc::clone(&self.confinement);
         for (stage, _) in
             [(Stage::Validating, validates), (Stage::Mutating, mutates)].into_iter().filter(|it| it.1)
@@ -311,12 +322,15 @@ impl Job<'_, '_> {
             },
             sharing: sharing.clone(),
         };
-        Stage::BOTH
-            .into_iter()
-            .zip(std::mem::take(&mut self.demands))
-            .filter(|(_, demands)| !demands.is_empty())
-            .map(|(stage, demands)| Claim { lane: lane(stage), settings: settings.clone(), demands })
-            .collect()
+        let mut claims = Vec::with_capacity(self.demands.iter().filter(|it| !it.is_empty()).count());
+        for (stage, asked) in
+            Stage::BOTH.into_iter().zip(self.demands.iter_mut()).filter(|it| !it.1.is_empty())
+        {
+            let mut demands = Vec::with_capacity(asked.len());
+            demands.append(asked);
+            claims.push(Claim { lane: lane(stage), settings: settings.clone(), demands });
+        }
+        claims
     }
 
     /// Whether the policy needs a lane of its own, and what it asks of its lane.

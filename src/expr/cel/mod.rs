@@ -28,7 +28,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 
-pub use budget::{MAX_BYTES, MAX_STEPS};
+pub use budget::{Budget, MAX_BYTES, MAX_STEPS};
 pub use error::{Error, ErrorKind};
 pub use host::{Host, HttpRequest};
 pub use scope::Scope;

@@ -7,19 +7,21 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 
 use super::Program;
+use super::budget::Budget;
 use super::error::{Error, ErrorKind, Result};
 use super::eval::{self, Frame};
 use super::gaps::Gaps;
 use super::host::{Host, NoHost};
 use super::library::Context;
 use super::value::Value;
+use crate::caller;
 use crate::diagnostic::nearest;
 use crate::expr::World;
 
 /// The name under which a policy's own variables are found.
 pub(super) const VARIABLES: &str = "variables";
 
-/// Make one for each policy and trigger, or each webhook and request: its limits hold for all that it evaluates.
+/// Make one for each policy and trigger, or each webhook and request. Its limits hold for all that it evaluates.
 pub struct Scope<'a> {
     pub(super) context: Context<'a>,
     pub(super) bound: BTreeMap<&'a str, &'a Json>,
@@ -76,6 +78,17 @@ impl<'a> Scope<'a> {
         self
     }
 
+    /// Goes on with what an earlier scope left, so that a loop cannot multiply the limits.
+    #[must_use]
+    pub fn with_budget(mut self, budget: Budget) -> Self {
+        self.context.budget = budget;
+        self
+    }
+
+    pub fn into_budget(self) -> Budget {
+        self.context.budget
+    }
+
     pub fn evaluate(&self, program: &Program) -> Result<Json> {
         self.context.budget.export(&self.value(program, self.computed.len())?)
     }
@@ -96,6 +109,7 @@ impl<'a> Scope<'a> {
 
     /// `visible` is how many of the definitions the program can see.
     pub(super) fn value(&self, program: &Program, visible: usize) -> Result<Value<'a>> {
+        caller::stop_if_gone();
         match program.variables.iter().find(|name| !self.declares(name)) {
             Some(name) => Err(self.undeclared(name)),
             None => Frame::new(self, visible).eval(&program.root),

@@ -6,6 +6,7 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operat
 
 use super::error::{Error, Result};
 use super::signatures::{self, Function};
+use crate::caller;
 
 /// In characters; the API server's own limit.
 pub const MAX_LENGTH: usize = 100_000;
@@ -146,6 +147,7 @@ impl Node {
 pub fn parse(text: &str) -> Result<Node> {
     static WITHOUT_MACROS: LazyLock<cel::Env> = LazyLock::new(cel::Env::default);
 
+    caller::stop_if_gone();
     if text.len() > MAX_LENGTH && text.chars().count() > MAX_LENGTH {
         return Err(Error::limit(format!(
             "the expression is longer than the limit of {MAX_LENGTH} characters"

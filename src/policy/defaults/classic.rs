@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::edit::{Changes, Place};
 use super::rewrite;
@@ -12,36 +11,16 @@ use crate::policy::classic::Rule;
 use crate::policy::controllers::{ANNOTATION, CONTROLLERS, Derivation, PREFIX, Template, lists_pod};
 use crate::policy::filter::{Block, Form, Match};
 
-const MAX_NAME_BYTES: usize = 63;
-
 /// `written` is the policy's `spec.rules`.
 pub fn derive(policy: &ClassicPolicy, written: &Value) -> Vec<Value> {
-    let (derivations, mut names, mut derived) = (policy.derivations(), HashSet::new(), Vec::new());
-    let rules = policy.rules.iter().zip(written.as_array().into_iter().flatten());
-    for (rule, written) in rules.filter(|(rule, written)| rule.has_derived_rules() && written.is_object()) {
-        for derivation in &derivations {
-            let mut body = derive_rule(rule, written.clone(), derivation);
-            body["name"] = unique_name(&rule.name, derivation.template, &mut names).into();
-            derived.push(body);
-        }
-    }
-    derived
-}
-
-fn name(rule: &str, template: Template) -> String {
-    let mut name = [PREFIX, if template == Template::CronJob { "cronjob-" } else { "" }, rule].concat();
-    name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
-    name
-}
-
-/// Kyverno's name for the derived rule. If cutting has made it another's, it ends in a hash instead.
-fn unique_name(rule: &str, template: Template, taken: &mut HashSet<String>) -> String {
-    let mut name = name(rule, template);
-    if !taken.insert(name.clone()) {
-        let hash = hex::encode(&Sha256::digest([template.path(), rule].concat())[..4]);
-        name = format!("{}-{hash}", &name[..name.floor_char_boundary(MAX_NAME_BYTES - hash.len() - 1)]);
-    }
-    name
+    let derivations = policy.derivations();
+    let rules = policy.derived_rules(&derivations).filter(|(index, ..)| written[index].is_object());
+    let write = |(index, derivation, name): (usize, _, String)| {
+        let mut body = derive_rule(&policy.rules[index], written[index].clone(), derivation);
+        body["name"] = name.into();
+        body
+    };
+    rules.map(write).collect()
 }
 
 fn derive_rule(rule: &Rule, mut body: Value, derivation: &Derivation) -> Value {
@@ -122,7 +101,7 @@ pub fn inline(policy: &ClassicPolicy, object: &mut Value, derived: &[Value], cha
     // Once anything is derived, Kyverno disregards every other rule that is named as if it were.
     let wanted: HashSet<_> = derived.iter().map(name_of).collect();
     let names =
-        |rule: &Rule| [Template::Default, Template::CronJob].map(|template| name(&rule.name, template));
+        |rule: &Rule| [Template::Default, Template::CronJob].map(|template| template.rule_name(&rule.name));
     let derivable: HashSet<_> = policy.rules.iter().flat_map(names).collect();
     let mut kept = 0;
     rules.retain(|rule| {
