@@ -249,10 +249,11 @@ fn a_condition_stays_accepted_when_it_follows_the_pod_into_controllers() {
     let generated = std::iter::repeat_with(|| generate_condition(&mut random));
     let generated =
         generated.map(|text| text.replace("t.a", "t.spec").replace("?a", "?spec").replace("'a']", "'spec']"));
-    let hiding = "[{'spec': true}].all(Object, Object.spec) && has(object.spec)";
-    let written = ACCEPTED.iter().chain([&hiding]).map(|text| (*text).to_owned());
+    let deep = format!("object.spec{} == 1", ".a".repeat(72));
+    let awkward = ["[{'spec': true}].all(Object, Object.spec)", "bool(object[?'spec'])", &deep];
+    let written = ACCEPTED.iter().chain(&awkward).map(|text| (*text).to_owned());
     let mut rewritten = 0;
-    for text in written.chain(generated.filter(|text| text.contains("spec") && check(text).is_ok()).take(150))
+    for text in written.chain(generated.filter(|text| text.contains("spec") && check(text).is_ok()).take(400))
     {
         let spec = format!("matchConditions: [{{name: c, expression: {}}}]", json!(text));
         let routed = routed::Routed::new(&[routed::cel("ValidatingPolicy", "p", "pods", "", &spec)]);

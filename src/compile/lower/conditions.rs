@@ -14,8 +14,8 @@ use crate::policy::{Body, CelPolicy, Condition, FailurePolicy, Family};
 
 /// So that no one policy can fill a configuration, or make every write of it slow.
 pub const MAX_CONDITION_BYTES: usize = 32 << 10;
-/// No rewriting brings a condition of this length near the API server's limit.
-const SHORT_CONDITION_BYTES: usize = 1 << 10;
+/// No rewriting brings a condition of this size near the limits on length and depth.
+const SHORT_CONDITION_BYTES: usize = 160;
 
 /// Whether the conditions call for a lane of the policy's own, and the names and expressions.
 pub fn hand_over(job: &mut Job<'_, '_>) -> (bool, Vec<(String, String)>) {
@@ -110,10 +110,10 @@ fn prepared(job: &Job<'_, '_>, written: &str) -> Result<String, String> {
 }
 
 /// Whether the changes above surely keep an accepted condition accepted, so that its longer form need not
-/// be parsed. They only select further fields of untyped objects and add tests that are bool, unless a macro
-/// has taken an object's name. No macro binds a name without a comma.
+/// be parsed. Selecting further fields of an untyped object changes no type. Selecting them optionally may,
+/// and so may a macro that takes an object's name, which it cannot do without a comma.
 fn stays_accepted(written: &str) -> bool {
-    written.len() <= SHORT_CONDITION_BYTES && !written.contains(',')
+    written.len() <= SHORT_CONDITION_BYTES && !written.contains([',', '?'])
 }
 
 /// One condition for Pods and their controllers, so that its name and the count stay as written.
