@@ -1,6 +1,6 @@
 //! The narrowest demands of a ClusterPolicy or Policy.
 
-use std::ops::BitAnd;
+use std::ops::{BitAnd, BitOr};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -283,20 +283,25 @@ impl<'r> RuleJob<'_, '_, '_, 'r> {
         if excluded.is_empty() {
             return ask(operations, filter);
         }
-        for operation in operations.each() {
+        let applying = |operation| {
             let needed = if follows_up { Operations::ALL } else { operation };
             let sees_labels = stage == Stage::Validating && operation != Operations::CONNECT;
-            let mut parts = vec![Filter::clone(filter)];
-            for (_, exclusion) in excluded
+            excluded
                 .iter()
-                .filter(|(listed, it)| listed.contains(needed) && (sees_labels || it.object.accepts_all()))
-            {
+                .map(move |(listed, it)| listed.contains(needed) && (sees_labels || it.object.accepts_all()))
+        };
+        let mut left = operations;
+        while let Some(first) = left.each().next() {
+            let alike = left.each().filter(|&it| applying(it).eq(applying(first))).fold(first, BitOr::bitor);
+            left = left - alike;
+            let mut parts = vec![Filter::clone(filter)];
+            for ((_, exclusion), _) in excluded.iter().zip(applying(first)).filter(|(_, applies)| *applies) {
                 let rest: Vec<_> = parts.iter().flat_map(|part| part.minus(exclusion)).collect();
                 if rest.len() <= MAX_ALTERNATIVES && rest.iter().all(|part| part.terms() <= MAX_TERMS) {
                     parts = rest;
                 }
             }
-            parts.into_iter().for_each(|part| ask(operation, &Arc::new(part)));
+            parts.into_iter().for_each(|part| ask(alike, &Arc::new(part)));
         }
     }
 }
