@@ -2,11 +2,14 @@
 //! CRD resolves, and how much memory the server holds. With the argument `crds`, discovery under the churn
 //! of 1,000 CRDs instead. Needs what `scripts/test-cluster` installs.
 
+#[path = "../tests/churn/mod.rs"]
+mod churn;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
 use std::time::{Duration, Instant};
 
+use churn::crd;
 use futures::{StreamExt, stream};
 use policyc::catalog::Catalog;
 use policyc::cluster::{Catalogs, Cluster, Detail, Target, WatchEvent};
@@ -48,18 +51,6 @@ fn on_resource(name: &str) -> Value {
     let spec =
         json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "true"}]});
     json!({"apiVersion": "policies.kyverno.io/v1", "kind": "ValidatingPolicy", "metadata": {"name": name}, "spec": spec})
-}
-
-fn crd(kind: &str) -> Value {
-    let plural = kind.to_lowercase();
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let group = format!("{plural}.example.com");
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {"group": group, "scope": "Cluster", "names": {"kind": kind, "plural": plural}, "versions": [version]},
-    })
 }
 
 fn print_spread(what: &str, mut times: Vec<Duration>) {
@@ -122,43 +113,23 @@ async fn main() {
 }
 
 async fn many_crds(api: &ApiServer) {
-    api.install_kyverno_crds(&["clusterpolicies"]).await;
-    api.install_crd(&crd("Steady").to_string()).await;
-    let mut policy = classic(1);
-    policy["spec"]["rules"][0]["match"]["any"][0]["resources"]["kinds"] = json!(["Steady"]);
-    api.create(&policy).await;
-    let sidecar = Sidecar::for_cluster(api, &["--allow-writes"]).await;
-    let mut responses =
-        sidecar.client().reconcile(pb::ReconcileRequest::default()).await.unwrap().into_inner();
-    assert!(responses.message().await.unwrap().unwrap().policies[0].ready);
-
     let began = Instant::now();
-    let churn = stream::iter(0..CRDS).for_each_concurrent(4, async |index| {
-        api.create(&crd(&format!("Kind{index}"))).await;
-        if index.is_multiple_of(10) {
-            api.delete(&api.path_of(&api.create(&crd(&format!("Brief{index}"))).await).await).await;
-        }
-    });
-    churn.await;
-    let resolve = async |kinds: Vec<String>| {
-        let (began, request) = (Instant::now(), pb::ResolveRequest { kinds, ..Default::default() });
-        let found = sidecar.client().resolve(request).await.unwrap().into_inner().resolutions;
-        (began.elapsed(), found.iter().map(|it| it.resources.len()).sum::<usize>())
-    };
-    until("every CRD", async || resolve(vec!["Kind*".into()]).await.1 == CRDS).await;
-    until("the brief ones to go", async || resolve(vec!["Brief*".into()]).await.1 == 0).await;
-    let calls = api.calls_of(SIDECAR_USER);
-    let reads = calls.iter().filter(|call| call.uri == "/apis").count();
+    let sidecar = churn::outlast(api, CRDS).await;
+    let reads = api.calls_of(SIDECAR_USER).iter().filter(|call| call.uri == "/apis").count();
     println!(
         "{CRDS} CRDs came, and a tenth as many went, in {:.0?} and {reads} reads of discovery",
         began.elapsed()
     );
-    assert!(!calls.iter().any(|call| call.verb == "update"), "the churn changed a configuration");
 
     print_spread("a new CRD resolves, by watch", new_crds(api, api.kubeconfig(), "Watched").await);
     for count in [1, 100] {
         let kinds = || (0..count).map(|index| format!("Kind{}", index * 7)).collect();
-        let times = stream::iter(0..1_000).then(async |_| resolve(kinds()).await.0).collect().await;
+        let resolve = async |_| {
+            let (kinds, began) = (kinds(), Instant::now());
+            assert_eq!(churn::resolve(&sidecar, kinds).await, count);
+            began.elapsed()
+        };
+        let times = stream::iter(0..1_000).then(resolve).collect().await;
         print_spread(&format!("Resolve of {count} over a Unix socket"), times);
     }
     print_memory("with those CRDs", &sidecar);

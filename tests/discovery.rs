@@ -1,5 +1,6 @@
 //! Resolve on the cached discovery of a real API server.
 
+mod churn;
 mod proxy;
 mod support;
 
@@ -217,6 +218,14 @@ async fn without_the_right_to_watch_polling_finds_new_kinds_and_a_rotated_token_
     until("the next CRD", async || has(&catalogs, "Anvil")).await;
 }
 
+#[tokio::test]
+#[ignore = "needs an API server: run scripts/test-cluster"]
+async fn a_churn_of_crds_is_followed_and_changes_no_route() {
+    let api = ApiServer::start().await;
+    let sidecar = churn::outlast(&api, 40).await;
+    assert_eq!(churn::resolve(&sidecar, vec!["Steady".into()]).await, 1);
+}
+
 /// Serves the discovery of `meters.example.com/v1`, as an aggregated API does.
 async fn serve_meters(listener: TcpListener) {
     let acceptor = Authority::generate().issue().acceptor();
@@ -252,7 +261,20 @@ async fn a_failing_aggregated_api_keeps_its_last_known_resources() {
     ))
     .await;
 
-    let sidecar = Sidecar::for_cluster(&api, &[]).await;
+    api.install_kyverno_crds(&["clusterpolicies"]).await;
+    api.put_all(
+        "{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {name: gauges},
+          spec: {rules: [{name: r, match: {any: [{resources: {kinds: [Gauge]}}]}, validate: {deny: {}}}]}}",
+    )
+    .await;
+    let routes = async |resource: &str| {
+        let stored = api.list("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations").await;
+        stored.iter().any(|it| it["webhooks"][0]["rules"][0]["resources"][0] == resource)
+    };
+
+    let sidecar = Sidecar::for_cluster(&api, &["--allow-writes"]).await;
+    let mut updates = sidecar.client().reconcile(pb::ReconcileRequest::default()).await.unwrap().into_inner();
+    until("a route for the whole group", async || routes("*/*").await).await;
     until("a stale group", async || stale_group_versions(&sidecar).await == ["meters.example.com/v1"]).await;
     let miss = resolve(&sidecar, "Gauge").await;
     assert!(miss.diagnostics[0].message.contains("it may be in meters.example.com/v1"), "{miss:?}");
@@ -261,11 +283,16 @@ async fn a_failing_aggregated_api_keeps_its_last_known_resources() {
     api.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "meters"}, "spec": spec}))
         .await;
     until("the group to recover", async || resolve(&sidecar, "Gauge").await.diagnostics.is_empty()).await;
+    until("a route for gauges alone", async || routes("gauges").await).await;
 
     api.delete("/api/v1/namespaces/default/services/meters").await;
     until("the group to fail", async || !stale_group_versions(&sidecar).await.is_empty()).await;
     let kept = resolve(&sidecar, "Gauge").await;
     assert_eq!((kept.resources[0].resource.as_str(), codes(&kept)), ("gauges", vec!["stale-discovery"]));
+    while let Ok(update) = tokio::time::timeout(Duration::from_secs(1), updates.message()).await {
+        assert!(update.unwrap().unwrap().policies.iter().all(|status| status.ready));
+    }
+    assert!(routes("gauges").await);
 }
 
 #[tokio::test]
