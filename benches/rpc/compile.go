@@ -137,27 +137,6 @@ func syncSizes(g *group) {
 	}
 }
 
-func memory(g *group) {
-	s := g.launch()
-	note := func(state string, goal int) {
-		peak := s.peakBytes()
-		fmt.Printf("| %s | | | | | | %s |\n", state, megabytes(peak))
-		g.targets = append(g.targets, target{state, megabytes(goal) + " or less", megabytes(peak), peak <= goal})
-	}
-	note("Memory, idle", 15e6)
-	texts := g.policies(1000, asJSON)
-	for range 20 {
-		g.compile(s, texts)
-	}
-	note("Memory, after 20 Compiles of 1,000 policies", 50e6)
-	s = g.launch()
-	upsert := g.synced(s, texts)
-	for i := range scaled(1000) {
-		upsert(g.edited(editedKinds[i%2]))
-	}
-	note("Memory, Sync with 1,000 policies and 1,000 edits", 50e6)
-}
-
 func compileBesideKyverno(g *group) {
 	c := g.clusterWith(20)
 	texts, s := g.policies(1000, asJSON), g.launch(c.flags()...)

@@ -65,6 +65,8 @@ type run struct {
 type group struct {
 	*run
 	workload
+	// server is the binary to launch, if not that of POLICYC.
+	server   string
 	cleanups []func()
 }
 

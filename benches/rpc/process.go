@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -31,7 +32,7 @@ func (g *group) launch(flags ...string) *sidecar {
 	if len(flags) == 0 {
 		flags = []string{"--offline"}
 	}
-	s.process = exec.Command(os.Getenv("POLICYC"), append([]string{"serve", "--listen", s.address, "--log-level", "error"}, flags...)...)
+	s.process = exec.Command(cmp.Or(g.server, os.Getenv("POLICYC")), append([]string{"serve", "--listen", s.address, "--log-level", "error"}, flags...)...)
 	s.process.Stderr = os.Stderr
 	check(s.process.Start())
 	g.cleanups = append(g.cleanups, s.stop)
