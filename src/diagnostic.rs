@@ -106,6 +106,12 @@ impl Diagnostic {
         }
     }
 
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        let object = self.object.iter().flat_map(|it| [&it.api_version, &it.kind, &it.namespace, &it.name]);
+        size_of::<Self>() + object.chain([&self.message, &self.field]).map(String::len).sum::<usize>()
+    }
+
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }

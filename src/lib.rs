@@ -8,6 +8,7 @@ pub mod caller;
 pub mod diagnostic;
 pub mod glob;
 pub mod parallel;
+pub mod quota;
 
 pub mod manifest;
 

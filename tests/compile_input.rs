@@ -27,6 +27,7 @@ fn a_wrong_policy_is_named_not_ready_still_routed_and_harms_no_other() {
         ("/kind", json!("Rulebook"), "invalid-policy-kind", "kind"),
         ("/apiVersion", json!("kyverno.io"), "invalid-policy-kind", "apiVersion"),
         ("/apiVersion", json!("kyvreno.io/v1"), "invalid-policy-kind", "apiVersion"),
+        ("/apiVersion", json!("kyverno/v1"), "invalid-policy-kind", "apiVersion"),
         ("/metadata/name", json!("No Name"), "invalid-name", "metadata.name"),
         ("/spec/failurePolicy", json!("ignore"), "invalid-value", "spec.failurePolicy"),
         ("/spec/webhookTimeoutSeconds", json!(90), "invalid-value", "spec.webhookTimeoutSeconds"),

@@ -120,30 +120,32 @@ fn order_does_not_matter() {
 
 #[test]
 fn a_set_gives_the_same_as_compiling_what_it_holds() {
+    let mut merged = 0;
     for seed in rounds(12) {
         let mut random = Random::new(seed + (3 << 32));
         let narrowing = random.one(&[Narrowing::Full, Narrowing::Full, Narrowing::Kyverno, Narrowing::None]);
-        // With this bundle only four webhooks fit, so paths fold and filters pool as policies come and go.
-        let ca_bundle =
-            if seed % 6 == 0 { "-----BEGIN CERTIFICATE-----".repeat(6600) } else { String::new() };
+        let is_crowded = seed % 6 == 0;
+        // With this bundle only eleven webhooks fit, so paths fold and filters pool as policies come and go.
+        let ca_bundle = if is_crowded { "-----BEGIN CERTIFICATE-----".repeat(2400) } else { String::new() };
         let options =
             Options { narrowing, ca_bundle, policy_names_in_paths: random.chance(30), ..Options::default() };
         let mut set = PolicySet::new(options.clone(), Catalog::embedded()).unwrap();
         let (mut held, mut statuses, mut last) = (BTreeMap::<ObjectRef, Value>::new(), BTreeMap::new(), None);
         for _ in 0..20 {
-            for _ in 0..=random.below(3) {
+            for _ in 0..=random.below(if is_crowded { 8 } else { 3 }) {
                 if random.chance(30) && !held.is_empty() {
                     let gone = held.keys().nth(random.below(held.len())).unwrap().clone();
                     assert!(set.remove(&gone) && held.remove(&gone).is_some());
                     statuses.remove(&gone);
                 } else {
-                    let name = format!("p{}", random.below(4));
+                    let name = format!("p{}", random.below(if is_crowded { 100 } else { 4 }));
                     let policy = random.policy(&name);
                     set.upsert(Manifest::read(&policy.to_string()).unwrap().0.remove(0)).unwrap();
                     held.insert(ObjectRef::of(&policy), policy);
                 }
             }
             let update = set.update();
+            merged += update.diagnostics.iter().filter(|it| it.code == "webhooks-merged").count();
             let whole = Routed::with(&held.values().cloned().collect::<Vec<_>>(), &options).compiled;
             assert_eq!(update.configurations, whole.configurations, "seed {seed}");
             assert_eq!(update.changed, last.replace(whole.configurations.digest.clone()) != last);
@@ -157,4 +159,5 @@ fn a_set_gives_the_same_as_compiling_what_it_holds() {
             assert!(statuses.values().eq(whole.policies.iter().map(|(_, status)| status)), "seed {seed}");
         }
     }
+    assert!(merged > 0, "no set reached the size limit");
 }

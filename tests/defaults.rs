@@ -349,6 +349,13 @@ async fn the_call_answers_and_names_what_is_wrong_with_it() {
     assert_eq!((answer.patch, answer.messages), (expected.patch().to_string(), expected.messages()));
     assert_eq!((answer.autogen, answer.admission_review), (expected.autogen.to_string(), String::new()));
 
+    let misspelt = team_policy().to_string().replace("Policy\"", "Polcy\"");
+    let review = format!(r#"{{"operation": "CREATE", "object": {misspelt}}}"#);
+    for subject in [Subject::Policy(misspelt), Subject::AdmissionRequest(review)] {
+        let diagnostics = call(Some(subject)).await.unwrap().into_inner().diagnostics;
+        assert!(diagnostics[0].message.contains("Polcy"), "{diagnostics:?}");
+    }
+
     for (subject, cause) in [
         (None, "set `policy`"),
         (Some(Subject::Policy("a: [".into())), "line"),

@@ -5,12 +5,13 @@ use std::path::Path;
 use regex::Regex;
 
 /// Each may use only those before it.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "cache",
     "caller",
     "diagnostic",
     "glob",
     "parallel",
+    "quota",
     "manifest",
     "catalog",
     "expr",

@@ -50,6 +50,20 @@ async fn a_policy_past_a_limit_fails_alone() {
 }
 
 #[tokio::test]
+async fn a_condition_past_a_limit_is_left_out_and_harms_no_other_policy() {
+    let deep = conditions(1, |_| format!("{}true{}", "(".repeat(5000), ")".repeat(5000)));
+    let policies = [
+        cel_policy("ValidatingPolicy", 0, deep),
+        cel_policy("ValidatingPolicy", 1, conditions(1, |_| "true".into())),
+    ];
+    let answer = Call::compile(policies).send(&mut Sidecar::start(&[]).await.client()).await;
+    let Ok(Answer::Compile(compiled)) = answer else { panic!("{answer:?}") };
+    assert!(compiled.policies[0].diagnostics[0].message.contains("limit of 96"), "{compiled:?}");
+    let paths: Vec<_> = compiled.policies.iter().flat_map(|policy| &policy.paths).collect();
+    assert_eq!(paths, ["/vpol/fail", "/vpol/fail/finegrained/p1"]);
+}
+
+#[tokio::test]
 async fn ten_thousand_policies_of_the_librarys_size_fit_one_compile() {
     let sidecar = Sidecar::start(&[]).await;
     let request = Call::compile(Workload::new().policies(10_000));
@@ -77,6 +91,9 @@ async fn a_computation_stops_when_its_caller_gives_up() {
     let generating = json!({"generate": [{"expression": excess::ENDLESS_CEL}]});
     let wordy = |index| conditions(1, |_| format!("{index} in [{}]", "(((1))),".repeat(3000)));
     let sidecar = Sidecar::start(&[]).await;
+    let policies = Workload::new().policies(100);
+    let sound = Call::compile(&policies);
+    let expected = sound.clone().send(&mut Sidecar::start(&[]).await.client()).await.unwrap();
     let patience = Duration::from_millis(500);
     for call in [
         Call::check(&webhooks),
@@ -86,7 +103,12 @@ async fn a_computation_stops_when_its_caller_gives_up() {
             pod(),
             Vec::new(),
         ),
-        Call::compile(many(300, |at| cel_policy("ValidatingPolicy", at, wordy(at)))),
+        Call::compile(
+            policies
+                .iter()
+                .cloned()
+                .chain(many(300, |at| cel_policy("ValidatingPolicy", at, wordy(at)).to_string())),
+        ),
     ] {
         let send = async |call: Call| timeout(patience, call.send(&mut sidecar.client())).await;
         let turns = 2 * std::thread::available_parallelism().unwrap().get();
@@ -94,6 +116,8 @@ async fn a_computation_stops_when_its_caller_gives_up() {
         assert!(answers.iter().any(Result::is_err), "no call was abandoned");
         until("a turn", async || matches!(send(Call::cel("1", "")).await, Ok(Ok(_)))).await;
     }
+    // Work stops by unwinding, as a panic would stop it, and must leave the caches sound.
+    assert_eq!(sound.send(&mut sidecar.client()).await.unwrap(), expected);
     assert!(!sidecar.log().contains("ERROR"), "{}", sidecar.log());
 }
 

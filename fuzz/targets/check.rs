@@ -6,12 +6,14 @@ use policyc::admission::inventory::Inventory;
 use policyc::catalog::Catalog;
 use policyc::check::{self, Options, Profile};
 use policyc::manifest;
+use policyc::quota::Quota;
 
 policyc_fuzz::document_target!("../seeds/check.yaml", judge);
 
 fn judge(text: &str) -> Option<()> {
     let mut inventory = Inventory::default();
-    manifest::read(text).ok()?.iter().try_for_each(|document| inventory.add(document)).ok()?;
+    let memory = Quota::new(manifest::MAX_TOTAL_BYTES);
+    manifest::read(text).ok()?.iter().try_for_each(|document| inventory.add(document, &memory)).ok()?;
     let catalog = inventory.catalog(Catalog::embedded()).ok()?;
     let webhooks: usize = inventory.configurations.iter().map(|it| it.webhooks.len()).sum();
     for profile in [Profile::Kubernetes, Profile::Gardener] {

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::webhook::{API_VERSION, Configuration, MUTATING, VALIDATING};
 use crate::catalog::{Catalog, CrdError, crd};
 use crate::diagnostic::nearest;
 use crate::manifest::{Document, Error};
+use crate::quota::Quota;
 
 pub type LabelMap = BTreeMap<String, String>;
 
@@ -38,14 +41,21 @@ pub enum Part {
     Nothing,
 }
 
+/// Any object with webhooks.
+#[derive(Deserialize)]
+struct Shape {
+    #[serde(rename = "webhooks")]
+    _webhooks: Vec<IgnoredAny>,
+}
+
 impl Part {
     /// What was meant as a configuration and cannot be read as one is an error, since passing it over
     /// would clear it.
-    pub fn read(document: &Document) -> Result<Self, Error> {
+    pub fn read(document: &Document, memory: &Quota) -> Result<Self, Error> {
         match (document.api_version.as_str(), document.kind.as_str()) {
-            (_, MUTATING | VALIDATING) => configuration(document).map(Self::Configuration),
-            ("v1", "Namespace" | "Service") => document.decode().map(Self::Surrounding),
-            (api_version, kind) if crd::is_crd(api_version, kind) => document.decode().map(Self::Crd),
+            (_, MUTATING | VALIDATING) => configuration(document, memory).map(Self::Configuration),
+            ("v1", "Namespace" | "Service") => document.keep(memory).map(Self::Surrounding),
+            (api_version, kind) if crd::is_crd(api_version, kind) => document.keep(memory).map(Self::Crd),
             (api_version, "") if api_version.starts_with("admissionregistration.") => {
                 Err(document.error("the object has no kind; the field's name is in lower case"))
             }
@@ -55,6 +65,9 @@ impl Part {
                     Some(meant) => {
                         Err(document.error(format!("{kind:?} is not a kind; did you mean {meant}?")))
                     }
+                    None if ours && !kind.is_empty() && document.decode::<Shape>().is_ok() => Err(document.error(format!(
+                        "{kind:?} is not a kind that has webhooks; did you mean {VALIDATING} or {MUTATING}?"
+                    ))),
                     None => Ok(Self::Nothing),
                 }
             }
@@ -64,8 +77,8 @@ impl Part {
 
 impl Inventory {
     /// Takes the document if it bears on admission.
-    pub fn add(&mut self, document: &Document) -> Result<(), Error> {
-        Part::read(document).map(|part| self.take(part))
+    pub fn add(&mut self, document: &Document, memory: &Quota) -> Result<(), Error> {
+        Part::read(document, memory).map(|part| self.take(part))
     }
 
     pub fn take(&mut self, part: Part) {
@@ -86,13 +99,15 @@ impl Inventory {
     }
 }
 
-fn configuration(document: &Document) -> Result<Configuration, Error> {
+fn configuration(document: &Document, memory: &Quota) -> Result<Configuration, Error> {
     let Document { api_version, kind, .. } = document;
     if api_version != API_VERSION {
         return Err(document.error(format!("a {kind} needs apiVersion {API_VERSION}, not {api_version:?}")));
     }
-    let configuration: Configuration =
-        document.decode().map_err(|error| document.error(format!("in this {kind}: {}", error.message)))?;
+    let configuration: Configuration = document.keep(memory).map_err(|mut error| {
+        error.message = format!("in this {kind}: {}", error.message);
+        error
+    })?;
     match configuration.unknown.keys().find(|key| nearest(key, ["webhooks"]).is_some()) {
         Some(key) => {
             Err(document.error(format!("{key:?} is not a field of a {kind}; did you mean webhooks?")))

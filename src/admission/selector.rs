@@ -49,7 +49,7 @@ impl<L: Labels + ?Sized> Labels for NamespaceLabels<'_, L> {
 }
 
 /// One requirement of a selector; an entry of `matchLabels` is an `In` with one value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Term<'a> {
     pub key: &'a str,
     pub operator: &'a str,

@@ -168,6 +168,15 @@ impl Webhook {
             }
         }
         for (index, rule) in self.rules.iter().enumerate() {
+            for resource in
+                rule.resources.iter().flatten().filter(|it| it.bytes().any(|byte| byte.is_ascii_uppercase()))
+            {
+                let message =
+                    format!("{resource:?} matches no request: a resource is a plural in lower case");
+                faults.push(
+                    Diagnostic::warning("unknown-resource", message).at(format!("rules[{index}].resources")),
+                );
+            }
             for (field, list) in [
                 ("operations", &rule.operations),
                 ("apiGroups", &rule.api_groups),

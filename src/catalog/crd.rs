@@ -10,6 +10,9 @@ use crate::diagnostic::{Diagnostic, ObjectRef};
 
 const VERBS: [&str; 8] = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
 const SUBRESOURCE_VERBS: [&str; 3] = ["get", "patch", "update"];
+/// Each version copies the names, so neither may be many.
+const MAX_VERSIONS: usize = 1000;
+const MAX_NAMES_BYTES: usize = 2048;
 
 /// A definition that no API server would accept.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,8 +33,28 @@ pub fn is_crd(api_version: &str, kind: &str) -> bool {
     kind == "CustomResourceDefinition" && api_version.starts_with("apiextensions.k8s.io/")
 }
 
-/// The resources and subresources of each served version.
-pub fn resources(crd: &Value) -> Result<Vec<Resource>, CrdError> {
+/// All that a catalog needs of a definition.
+#[derive(Debug)]
+pub struct Definition {
+    pub name: String,
+    /// Those of each served version, and their subresources.
+    pub(super) resources: Vec<Resource>,
+}
+
+impl Definition {
+    pub fn read(crd: &Value) -> Result<Self, CrdError> {
+        Ok(Self { name: ObjectRef::of(crd).name, resources: resources(crd)? })
+    }
+
+    /// About what it takes in memory, here and in a catalog.
+    pub fn bytes(&self) -> usize {
+        let of =
+            |it: &Resource| 2048 + 8 * it.group.len() + 256 * (it.short_names.len() + it.categories.len());
+        self.name.len() + self.resources.iter().map(of).sum::<usize>()
+    }
+}
+
+fn resources(crd: &Value) -> Result<Vec<Resource>, CrdError> {
     let fault =
         |field: &str, problem| CrdError { object: ObjectRef::of(crd), field: field.to_owned(), problem };
     // These names end up in URLs and webhook rules, where `*` and `/` have a meaning.
@@ -47,6 +70,9 @@ pub fn resources(crd: &Value) -> Result<Vec<Resource>, CrdError> {
     let group = name(&spec["group"], "spec.group")?;
     if !group.contains('.') {
         return Err(fault("spec.group", "must be a domain with at least one dot"));
+    }
+    if names.to_string().len() > MAX_NAMES_BYTES {
+        return Err(fault("spec.names", "is over the limit of 2048 bytes"));
     }
     let kind = name(&names["kind"], "spec.names.kind")?;
     let unversioned = Resource {
@@ -68,6 +94,9 @@ pub fn resources(crd: &Value) -> Result<Vec<Resource>, CrdError> {
     };
     let versions = spec["versions"].as_array().filter(|versions| !versions.is_empty());
     let versions = versions.ok_or_else(|| fault("spec.versions", "must list at least one version"))?;
+    if versions.len() > MAX_VERSIONS {
+        return Err(fault("spec.versions", "is over the limit of 1000"));
+    }
     let mut served = Vec::new();
     for (index, entry) in versions.iter().enumerate() {
         let version = name(&entry["name"], &format!("spec.versions[{index}].name"))?;

@@ -96,16 +96,19 @@ impl Catalog {
 
     /// This catalog as it would be with `crds` installed. Each replaces the resource of its name.
     pub fn with_crds(&self, crds: &[Value]) -> Result<Self, CrdError> {
-        let mut added = Vec::new();
-        for crd in crds {
-            added.append(&mut crd::resources(crd)?);
-        }
+        let definitions: Vec<_> = crds.iter().map(crd::Definition::read).collect::<Result<_, _>>()?;
+        Ok(self.with_definitions(&definitions))
+    }
+
+    #[must_use]
+    pub fn with_definitions<'d>(&self, definitions: impl IntoIterator<Item = &'d crd::Definition>) -> Self {
+        let mut added = definitions.into_iter().flat_map(|it| &it.resources).cloned().collect();
         crd::sort(&mut added);
         let replaced: HashSet<_> = added.iter().map(|new| (&new.group, &new.resource)).collect();
         let kept = self.resources.iter().filter(|old| !replaced.contains(&(&old.group, &old.resource)));
         let resources = kept.chain(&added).cloned().collect();
         let version = self.kubernetes_version.clone();
-        Ok(Self::index(self.source, version, resources, self.stale.clone(), self.unseen.clone()))
+        Self::index(self.source, version, resources, self.stale.clone(), self.unseen.clone())
     }
 
     fn index(

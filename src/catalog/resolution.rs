@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Catalog, KindSelector, Resource};
+use super::{Catalog, KindSelector, Resource, Source};
 use crate::diagnostic::Diagnostic;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -32,6 +32,17 @@ impl Catalog {
     pub fn resource_resolution<'a>(&'a self, query: &'a str) -> Resolution<'a> {
         let miss = || Diagnostic::error("unknown-resource", self.explain_resource_miss(query));
         self.resolution(query, self.resolve_resource(query), miss)
+    }
+
+    /// Why a rule's resource looks misspelt. A rule lists every combination of its groups and resources, so
+    /// only a name that no group has is suspect.
+    pub fn doubt_about_resource(&self, group: &str, resource: &str) -> Option<String> {
+        let may_be_custom = self.source() != Source::Cluster && group.contains('.');
+        let served = (!may_be_custom && resource != "*").then(|| self.resolve_resource(resource))?;
+        served.iter().all(|it| it.resource != resource).then(|| {
+            let hint = served.first().map_or(String::new(), |it| format!("; did you mean {}?", it.resource));
+            format!("no resource called {resource:?} is served{hint}")
+        })
     }
 
     fn resolution<'a>(

@@ -7,13 +7,14 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::matcher::{Matcher, resource_name};
-use super::{Judgement, Tally, TooManyMatches, embedded_table, listing};
+use super::{Judgement, MAX_MATCHES, TooManyMatches, embedded_table, listing};
 use crate::admission::inventory::LabelMap;
 use crate::admission::rule::{Rule, Target};
 use crate::admission::selector::{self, LabelSelector};
 use crate::admission::{Configuration, Operation, Webhook};
 use crate::catalog::split_api_version;
 use crate::diagnostic::{Diagnostic, Severity};
+use crate::quota::Quota;
 
 const MAX_TIMEOUT: i32 = 15;
 const MAX_LEASE_TIMEOUT: i32 = 3;
@@ -103,7 +104,7 @@ impl Rows {
 
 pub struct Gardener {
     added: Runs,
-    tally: Tally,
+    matches: Quota,
 }
 
 /// The rows that one webhook matches.
@@ -115,7 +116,7 @@ struct Matches<'a> {
 
 impl Gardener {
     pub fn new(matchers: &[Matcher]) -> Self {
-        Self { added: matchers.iter().cloned().map(Row::from).collect(), tally: Tally::default() }
+        Self { added: matchers.iter().cloned().map(Row::from).collect(), matches: Quota::new(MAX_MATCHES) }
     }
 
     /// A judgement for each webhook and, if `remediate` is set and anything changes, the remedy.
@@ -132,8 +133,10 @@ impl Gardener {
         for (index, webhook) in configuration.webhooks.iter().enumerate() {
             let faults = webhook.faults();
             let has_invalid_selector = faults.iter().any(|fault| fault.code == "invalid-selector");
-            let matches =
-                self.tally.count(|| self.matches(webhook, has_invalid_selector), |it| it.rows.len())?;
+            let matches = self
+                .matches
+                .make(|| self.matches(webhook, has_invalid_selector), |it| it.rows.len())
+                .ok_or(TooManyMatches)?;
             judgements.push(matches.judge(webhook, faults, checked));
             if remediate && matches.need_remedy(webhook) {
                 matches.remediate(&mut remedy.get_or_insert_with(|| configuration.clone()).webhooks[index]);

@@ -14,8 +14,6 @@ mod table;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -27,7 +25,7 @@ use crate::admission::names::NAMESPACE_NAME_LABEL;
 use crate::admission::{Configuration, Webhook, selector};
 use crate::catalog::Catalog;
 use crate::diagnostic::{Diagnostic, ObjectRef};
-use crate::{caller, manifest, parallel};
+use crate::{manifest, parallel};
 
 /// Every webhook is tried against every matcher.
 pub const MAX_MATCHERS: usize = 1000;
@@ -40,27 +38,6 @@ pub const MAX_MATCHES: usize = 200_000;
     "the webhooks match critical requests more often than the limit of {MAX_MATCHES}; check fewer at once"
 )]
 pub struct TooManyMatches;
-
-/// Counts matches towards [`MAX_MATCHES`].
-#[derive(Default)]
-struct Tally(AtomicUsize);
-
-impl Tally {
-    /// What `find` finds, which is so many matches. Past the limit nothing more is looked for.
-    fn count<T>(
-        &self,
-        find: impl FnOnce() -> T,
-        matches: impl FnOnce(&T) -> usize,
-    ) -> Result<T, TooManyMatches> {
-        let add = |count| {
-            (self.0.fetch_add(count, Relaxed) + count <= MAX_MATCHES).then_some(()).ok_or(TooManyMatches)
-        };
-        caller::stop_if_gone();
-        add(0)?;
-        let found = find();
-        add(matches(&found)).map(|()| found)
-    }
-}
 
 /// A remedy that makes a mutating webhook fail open can make timeouts add up, which the next pass mends.
 const REMEDY_PASSES: usize = 4;

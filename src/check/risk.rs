@@ -10,13 +10,14 @@ use parking_lot::Mutex;
 use super::matcher::Matcher;
 use super::reach::{Filters, Reach};
 use super::table::{self, Place, Probe};
-use super::{Tally, TooManyMatches};
+use super::{MAX_MATCHES, TooManyMatches};
 use crate::admission::inventory::Surroundings;
 use crate::admission::rule::{self, Target};
 use crate::admission::{Configuration, Webhook};
 use crate::catalog::Catalog;
 use crate::diagnostic::Severity;
 use crate::parallel;
+use crate::quota::Quota;
 
 /// The table of critical requests, resolved against one catalog.
 pub struct Checker {
@@ -98,8 +99,10 @@ impl Checker {
         configurations: &[Configuration],
         surroundings: &Surroundings,
     ) -> Result<Vec<Vec<Vec<Risk>>>, TooManyMatches> {
-        let tally = Tally::default();
-        let of = |webhook| tally.count(|| self.intercepted(webhook, surroundings), Vec::len);
+        let matches = Quota::new(MAX_MATCHES);
+        let of = |webhook| {
+            matches.make(|| self.intercepted(webhook, surroundings), Vec::len).ok_or(TooManyMatches)
+        };
         let all = parallel::map(configurations, |it| it.webhooks.iter().map(of).collect());
         let mut survey: Vec<_> = all.into_iter().collect::<Result<_, _>>()?;
         add_up_timeouts(configurations, &mut survey);

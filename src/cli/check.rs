@@ -15,6 +15,8 @@ use crate::check::{self, Lookups, MAX_MATCHERS, Matcher, Options, Profile, Verdi
 use crate::cluster::webhooks;
 use crate::diagnostic::Severity;
 use crate::manifest::Locator;
+use crate::manifest::MAX_TOTAL_BYTES;
+use crate::quota::Quota;
 
 /// A webhook on every resource has dozens of findings.
 const FINDINGS_SHOWN: usize = 8;
@@ -110,11 +112,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// Also returns where each webhook was read.
 fn read_inventory(sources: &[Source]) -> anyhow::Result<(Inventory, Vec<Origin>)> {
     let (mut inventory, mut origins) = (Inventory::default(), Vec::new());
-    let mut objects = 0;
+    let (mut objects, memory) = (0, Quota::new(MAX_TOTAL_BYTES));
     for (source, file) in sources.iter().enumerate() {
         for (document, object) in file.documents()?.iter().enumerate() {
             let before = inventory.configurations.len();
-            inventory.add(object).with_context(|| file.name.clone())?;
+            inventory.add(object, &memory).with_context(|| file.name.clone())?;
             let webhooks = inventory.configurations[before..].iter().flat_map(|added| &added.webhooks);
             origins.extend(webhooks.map(|_| Origin { source, document }));
             objects += 1;

@@ -79,7 +79,11 @@ fn default(document: &Document, options: Options) -> anyhow::Result<Outcome> {
         let reviewed = defaults::review(&object, options)?;
         let report =
             json!({"patch": reviewed.patch, "messages": reviewed.messages, "autogen": reviewed.autogen});
-        return Ok(Outcome { object: reviewed.review, report: Some(report), ..Outcome::default() });
+        return Ok(Outcome {
+            object: reviewed.review,
+            report: Some(report),
+            diagnostics: reviewed.diagnostics,
+        });
     }
     let policy = match Policy::read(&document.json) {
         Err(ReadError::OtherKind(_)) => return Ok(Outcome { object, ..Outcome::default() }),

@@ -137,7 +137,7 @@ fn read_policies(sources: &[Source]) -> anyhow::Result<(Vec<Arc<Policy>>, Vec<Va
     for source in sources {
         for document in source.documents()? {
             match Policy::read(&document.json) {
-                Some(policy) => policies.extend((!policy.rules.is_empty()).then_some(policy)),
+                Some(policy) => policies.extend(policy.may_generate().then_some(policy)),
                 None => others.push(document.decode::<Value>().with_context(|| source.name.clone())?),
             }
         }
@@ -172,7 +172,11 @@ impl Args {
         let mut old = old.into_iter();
         let causes = triggers.into_iter().zip(1..).map(|(object, number)| {
             let old_object = old.next().unwrap_or_default();
+            let [before, after] = [&old_object, &object].map(ObjectRef::of);
             let cause = match object["kind"].as_str() {
+                _ if !old_object.is_null() && (&before.kind, &before.name) != (&after.kind, &after.name) => {
+                    Err(anyhow!("it is {after}, but --old has {before} in its place"))
+                }
                 Some("UpdateRequest") => UpdateRequest::read(&object)
                     .map(|request| Cause::UpdateRequest(request.into()))
                     .map_err(|problem| anyhow!(problem)),

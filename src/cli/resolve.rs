@@ -40,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !args.crds.is_empty() {
         for source in input::read(&args.crds)? {
             for definition in source.values()?.into_iter().filter(is_crd) {
-                crd::resources(&definition).with_context(|| source.name.clone())?;
+                crd::Definition::read(&definition).with_context(|| source.name.clone())?;
                 crds.push(definition);
             }
         }

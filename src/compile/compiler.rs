@@ -24,9 +24,12 @@ use crate::admission::selector::NamespaceLabels;
 use crate::admission::{Request, rule};
 use crate::cache::Cache;
 use crate::catalog::Catalog;
+use crate::catalog::crd::Definition;
 use crate::diagnostic::{Diagnostic, ObjectRef};
+use crate::manifest::{self, MAX_TOTAL_BYTES};
+use crate::parallel;
 use crate::policy::{Body, Policy};
-use crate::{manifest, parallel};
+use crate::quota::Quota;
 
 /// In one call or one set.
 pub const MAX_POLICIES: usize = 50_000;
@@ -44,6 +47,8 @@ pub enum Error {
     Options(#[from] OptionsError),
     #[error("there are more policies than the limit of {MAX_POLICIES}")]
     TooManyPolicies,
+    #[error("in memory, the policies would pass the limit of {} MiB", MAX_TOTAL_BYTES >> 20)]
+    TooHeavy,
 }
 
 impl Error {
@@ -52,7 +57,7 @@ impl Error {
         match self {
             Self::Manifest { error, .. } | Self::Live(LiveError { error, .. }) => error.is_limit(),
             Self::Options(_) => false,
-            Self::TooManyPolicies => true,
+            Self::TooManyPolicies | Self::TooHeavy => true,
         }
     }
 }
@@ -135,16 +140,20 @@ impl Compiler {
         let (mut entries, mut crds, mut diagnostics, mut unseen) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let texts: Vec<&str> = manifests.iter().map(AsRef::as_ref).collect();
+        let memory = Quota::new(MAX_TOTAL_BYTES);
         // In batches, so that input past the limit is refused before all of it is read.
-        let read = texts.chunks(BATCH).flat_map(|batch| parallel::map(batch, |text| self.read(text)));
+        let read =
+            texts.chunks(BATCH).flat_map(|batch| parallel::map(batch, |text| self.read(text, &memory)));
         for (index, (text, read)) in texts.iter().zip(read).enumerate() {
-            let (manifest, is_known) = read.map_err(|error| Error::Manifest { index, error })?;
+            let (manifest, is_known) = read.map_err(|error| {
+                if memory.is_exceeded() { Error::TooHeavy } else { Error::Manifest { index, error } }
+            })?;
             let first = entries.len();
             for (document, item) in manifest.0.iter().enumerate() {
                 let position = Position { manifest: index, document };
                 match item {
                     Item::Policy(entry) => entries.push((position, Arc::clone(entry))),
-                    Item::Crd(definition) => crds.push(Value::clone(definition)),
+                    Item::Crd(definition) => crds.push(Arc::clone(definition)),
                     Item::PassedOver(why) => diagnostics.push((Some(position), Diagnostic::clone(why))),
                 }
             }
@@ -156,16 +165,17 @@ impl Compiler {
         let context = Context::new(options.clone(), with_crds(catalog, &crds))?;
 
         let lower = |lowerer: &mut Lowerer<'_>, (_, entry): &(Position, Arc<Entry>)| {
-            let (demands, was_at_hand) = entry.lowered(lowerer);
-            ((Arc::clone(entry), demands), u64::from(was_at_hand))
+            let (demands, was_at_hand) = memory.make(|| entry.lowered(lowerer), |(it, _)| it.bytes)?;
+            Some(((Arc::clone(entry), demands), u64::from(was_at_hand)))
         };
-        let (lowered, hits): (Vec<_>, Vec<_>) =
-            parallel::map_with(&entries, || Lowerer::new(&context), lower).into_iter().unzip();
+        let lowered = parallel::map_with(&entries, || Lowerer::new(&context), lower).into_iter();
+        let (lowered, hits): (Vec<_>, Vec<_>) = lowered.collect::<Option<_>>().ok_or(Error::TooHeavy)?;
         let hits: u64 = hits.into_iter().sum();
         self.hits.fetch_add(hits, Ordering::Relaxed);
         self.misses.fetch_add(entries.len() as u64 - hits, Ordering::Relaxed);
-        let remember = |(text, manifest, range): (&&str, _, Range<usize>)| {
-            self.remember(text, manifest, lowered[range].iter().map(|(_, it)| it.heap_bytes()).sum());
+        let remember = |(text, manifest, range): (&&str, Arc<Manifest>, Range<usize>)| {
+            let bytes = manifest.bytes() + lowered[range].iter().map(|(_, it)| it.bytes).sum::<usize>();
+            self.manifests.insert(text, manifest, bytes);
         };
         let outcome = parallel::beside(unseen, remember, || self.route(&lowered, &context, live))?;
 
@@ -198,10 +208,11 @@ impl Compiler {
     }
 
     /// The manifest, and whether it was known.
-    fn read(&self, text: &str) -> Result<(Arc<Manifest>, bool), manifest::Error> {
+    fn read(&self, text: &str, memory: &Quota) -> Result<(Arc<Manifest>, bool), manifest::Error> {
         match self.manifests.get(text) {
-            Some(known) => Ok((known, true)),
-            None => Ok((Arc::new(Manifest::read(text)?), false)),
+            Some(known) if memory.spend(known.bytes()) => Ok((known, true)),
+            _ if memory.is_exceeded() => Err(manifest::Error::too_heavy(1)),
+            _ => Ok((Arc::new(Manifest::read_within(text, memory)?), false)),
         }
     }
 
@@ -223,24 +234,19 @@ impl Compiler {
             }
             let routing = Routing::new(&merged, context, &live, &mut Drafts::default());
             let Configurations { validating, mutating, .. } = &*routing.configurations;
-            let bytes = 3 * (validating.len() + mutating.len())
-                + demands.iter().map(|it| it.heap_bytes()).sum::<usize>();
+            let bytes =
+                3 * (validating.len() + mutating.len()) + demands.iter().map(|it| it.bytes).sum::<usize>();
             Ok((Outcome { routing, _demands: demands }, bytes))
         })
     }
-
-    fn remember(&self, text: &str, manifest: Arc<Manifest>, demand_bytes: usize) {
-        // What was read from a policy is about as large as its text; a definition is kept whole.
-        let has_crds = manifest.0.iter().any(|item| matches!(item, Item::Crd(_)));
-        let bytes = text.len() * if has_crds { 11 } else { 1 } + manifest.0.len() * 2500 + demand_bytes;
-        self.manifests.insert(text, manifest, bytes);
-    }
 }
 
-/// Each definition was checked when it was read.
-pub(super) fn with_crds(catalog: &Arc<Catalog>, crds: &[Value]) -> Arc<Catalog> {
-    let extended = (!crds.is_empty()).then(|| catalog.with_crds(crds).ok()).flatten();
-    extended.map_or_else(|| Arc::clone(catalog), Arc::new)
+pub(super) fn with_crds(catalog: &Arc<Catalog>, crds: &[Arc<Definition>]) -> Arc<Catalog> {
+    if crds.is_empty() {
+        Arc::clone(catalog)
+    } else {
+        catalog.with_definitions(crds.iter().map(Arc::as_ref)).into()
+    }
 }
 
 fn identity(policy: &Policy) -> (&str, &str, &str) {

@@ -106,11 +106,18 @@ pub struct Lowered {
     /// Those of the policy's text, then those of lowering.
     pub diagnostics: Vec<Diagnostic>,
     pub ready: bool,
+    /// About what it takes in memory.
+    pub bytes: usize,
 }
 
 impl Lowered {
-    /// An estimate. A CEL policy's targets are its own; a classic one shares them.
-    pub fn heap_bytes(&self) -> usize {
+    pub fn new(claims: Vec<Claim>, path_name: String, diagnostics: Vec<Diagnostic>, ready: bool) -> Self {
+        let lowered = Self { claims, path_name, diagnostics, ready, bytes: 0 };
+        Self { bytes: lowered.heap_bytes(), ..lowered }
+    }
+
+    /// A CEL policy's targets are its own; a classic one shares them.
+    fn heap_bytes(&self) -> usize {
         let of_claim = |claim: &Claim| {
             let runs = claim.demands.chunk_by(|left, right| Arc::ptr_eq(&left.filter, &right.filter));
             let conditions: usize =
@@ -120,7 +127,8 @@ impl Lowered {
                 + claim.demands.len() * each
                 + runs.map(|run| run[0].filter.size() * 500).sum::<usize>()
         };
-        self.claims.iter().map(of_claim).sum::<usize>() + self.diagnostics.len() * 400
+        self.claims.iter().map(of_claim).sum::<usize>()
+            + self.diagnostics.iter().map(Diagnostic::bytes).sum::<usize>()
     }
 }
 

@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use super::demand::Lowered;
 use super::lower::Lowerer;
-use crate::catalog::crd;
+use crate::catalog::crd::{self, Definition};
 use crate::diagnostic::{Diagnostic, ObjectRef, Severity};
 use crate::manifest::{self, Document};
 use crate::parallel;
 use crate::policy::{Policy, ReadError};
+use crate::quota::Quota;
 
 /// One for each object of a text, in order.
 pub struct Manifest(pub Vec<Item>);
@@ -21,7 +22,7 @@ pub struct Manifest(pub Vec<Item>);
 pub enum Item {
     Policy(Arc<Entry>),
     /// Counts as installed.
-    Crd(Arc<Value>),
+    Crd(Arc<Definition>),
     /// Why the object plays no part.
     PassedOver(Box<Diagnostic>),
 }
@@ -36,16 +37,35 @@ pub struct Entry {
 
 impl Manifest {
     pub fn read(text: &str) -> Result<Self, manifest::Error> {
-        parallel::map(&manifest::read(text)?, Item::read).into_iter().collect::<Result<_, _>>().map(Self)
+        Self::read_within(text, &Quota::new(manifest::MAX_TOTAL_BYTES))
+    }
+
+    pub(super) fn read_within(text: &str, memory: &Quota) -> Result<Self, manifest::Error> {
+        let read = |document: &Document<'_>| {
+            let item = memory.make(|| Item::read(document), |item| item.as_ref().map_or(0, Item::bytes));
+            item.unwrap_or_else(|| Err(manifest::Error::too_heavy(document.line)))
+        };
+        parallel::map(&manifest::read(text)?, read).into_iter().collect::<Result<_, _>>().map(Self)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.iter().map(Item::bytes).sum()
     }
 }
 
 impl Item {
-    pub fn read(document: &Document<'_>) -> Result<Self, manifest::Error> {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Policy(entry) => entry.policy.bytes,
+            Self::Crd(definition) => definition.bytes(),
+            Self::PassedOver(why) => why.bytes(),
+        }
+    }
+
+    fn read(document: &Document<'_>) -> Result<Self, manifest::Error> {
         if crd::is_crd(&document.api_version, &document.kind) {
-            let definition = document.decode()?;
-            return Ok(match crd::resources(&definition) {
-                Ok(_) => Self::Crd(Arc::new(definition)),
+            return Ok(match Definition::read(&document.decode()?) {
+                Ok(definition) => Self::Crd(Arc::new(definition)),
                 Err(fault) => Self::PassedOver(Box::new(fault.into())),
             });
         }

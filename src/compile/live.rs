@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement, ObjectMeta};
 use serde::Deserialize;
 
 use super::demand::Stage;
@@ -90,9 +90,13 @@ impl Live {
             common: Vec::new(),
             ca_bundle: self.any_ca_bundle(stage),
         };
-        let all = || additions.stored.values().map(|it| &it.namespace_selector);
-        let on_first = all().take(1).flat_map(|selector| additions.of_platform(selector));
-        let common = on_first.filter(|term| all().all(|it| terms(it).any(|other| other == *term))).collect();
+        let mut selectors = additions.stored.values().map(|it| &it.namespace_selector);
+        let mut common: Vec<_> =
+            selectors.next().into_iter().flat_map(|it| additions.of_platform(it)).collect();
+        for selector in selectors {
+            let present: BTreeSet<_> = terms(selector).collect();
+            common.retain(|term| present.contains(term));
+        }
         additions.common = common;
         additions
     }
@@ -175,12 +179,19 @@ fn terms(selector: &Option<LabelSelector>) -> impl Iterator<Item = Term<'_>> {
 }
 
 fn add_terms<'a>(selector: &mut Option<LabelSelector>, added: impl Iterator<Item = Term<'a>>) {
-    for term in added {
-        let requirement = selector::requirement(term.key, term.operator, term.values);
-        let alone = LabelSelector { match_expressions: Some(vec![requirement.clone()]), match_labels: None };
-        if selector::validate(&alone).is_ok() && !terms(selector).any(|known| known == term) {
-            selector.get_or_insert_default().match_expressions.get_or_insert_default().push(requirement);
-        }
+    let mut known: BTreeSet<_> = terms(selector).collect();
+    let requirements = added
+        .filter(|term| known.insert(*term))
+        .map(|it| selector::requirement(it.key, it.operator, it.values));
+    let is_valid = |requirement: &LabelSelectorRequirement| {
+        selector::validate(&LabelSelector {
+            match_expressions: Some(vec![requirement.clone()]),
+            match_labels: None,
+        })
+        .is_ok()
+    };
+    for requirement in requirements.filter(is_valid).collect::<Vec<_>>() {
+        selector.get_or_insert_default().match_expressions.get_or_insert_default().push(requirement);
     }
 }
 

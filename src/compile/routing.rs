@@ -122,9 +122,15 @@ pub fn baseline(context: &Context) -> Merged {
 /// One configuration's webhooks.
 #[derive(Default)]
 struct Attempt {
-    /// Each path, its webhooks, and the names that they got.
-    served: Vec<(Arc<str>, Arc<[Draft]>, Vec<String>)>,
+    served: Vec<Served>,
     paths: Vec<(Lane, Arc<str>)>,
+}
+
+/// One path's webhooks, and the names that they got.
+struct Served {
+    path: Arc<str>,
+    drafts: Arc<[Draft]>,
+    names: Vec<String>,
 }
 
 impl Routing {
@@ -170,9 +176,10 @@ impl Routing {
         self.paths.extend(paths);
         let (additions, checker) =
             (live.additions(&context.options, stage), Checker::new(&context.catalog, &[]));
-        let own_terms = additions.own_terms(served.iter().flat_map(|it| it.1.iter()).map(|it| &it.webhook));
+        let own_terms =
+            additions.own_terms(served.iter().flat_map(|it| it.drafts.iter()).map(|it| &it.webhook));
         let mut webhooks = Vec::new();
-        for (path, drafts, names) in served {
+        for Served { path, drafts, names } in served {
             let finish =
                 |(draft, name): (&Draft, _)| (draft.finish(name, &additions, &checker), Arc::clone(&path));
             webhooks.extend(drafts.iter().zip(names).map(finish));
@@ -295,7 +302,7 @@ fn build(
         }
         drafts.keep(key, Arc::clone(&webhooks));
         attempt.paths.extend(members.iter().map(|(member, _)| (Lane::clone(member), Arc::clone(&url_path))));
-        attempt.served.push((url_path, webhooks, claimed));
+        attempt.served.push(Served { path: url_path, drafts: webhooks, names: claimed });
     }
     Some(attempt)
 }

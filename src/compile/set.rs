@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::compiler::{Error, MAX_POLICIES, with_crds};
 use super::context::Context;
 use super::demand::Lowered;
@@ -17,6 +15,7 @@ use super::options::{Options, OptionsError};
 use super::routing::{Configurations, Routing, baseline};
 use super::status::PolicyStatus;
 use crate::catalog::Catalog;
+use crate::catalog::crd::Definition;
 use crate::diagnostic::{Diagnostic, ObjectRef};
 use crate::policy::PolicyKind;
 
@@ -30,7 +29,7 @@ pub struct PolicySet {
     context: Context,
     /// Without the set's own definitions.
     catalog: Arc<Catalog>,
-    crds: BTreeMap<String, Arc<Value>>,
+    crds: BTreeMap<String, Arc<Definition>>,
     live: Live,
     members: BTreeMap<Key, Member>,
     merged: Merged,
@@ -115,7 +114,7 @@ impl PolicySet {
                 self.pending.policies.insert(key);
             }
             Item::Crd(definition) => {
-                self.crds.insert(ObjectRef::of(&definition).name, definition);
+                self.crds.insert(definition.name.clone(), definition);
                 self.pending.catalog = true;
             }
             Item::PassedOver(why) => {
@@ -154,7 +153,7 @@ impl PolicySet {
         let Pending { mut policies, mut retired, catalog, routing: mut is_stale, mut diagnostics } =
             std::mem::take(&mut self.pending);
         if catalog {
-            let crds: Vec<_> = self.crds.values().map(|definition| Value::clone(definition)).collect();
+            let crds: Vec<_> = self.crds.values().cloned().collect();
             self.context.set_catalog(with_crds(&self.catalog, &crds));
             policies = self.members.keys().cloned().collect();
             is_stale = true;

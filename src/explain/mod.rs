@@ -21,6 +21,7 @@ use crate::check::Lookups;
 use crate::compile::{self, Compiled, Compiler, Endpoint, Options, Position, RuleRef, Stage};
 use crate::diagnostic::{Diagnostic, Severity};
 use crate::manifest;
+use crate::quota::Quota;
 
 /// The webhooks that a request meets, and what surrounds them.
 pub struct Setup {
@@ -62,11 +63,12 @@ impl Setup {
     ) -> Result<Self, compile::Error> {
         let compiled = compiler.compile(manifests, options, &[] as &[&str], catalog)?;
         let (mut inventory, mut diagnostics) = (Inventory::default(), Vec::new());
+        let memory = Quota::new(manifest::MAX_TOTAL_BYTES);
         for (index, text) in manifests.iter().enumerate() {
             let unreadable = |error| compile::Error::Manifest { index, error };
             for (document, object) in manifest::read(text.as_ref()).map_err(unreadable)?.iter().enumerate() {
                 let before = inventory.configurations.len();
-                inventory.add(object).map_err(unreadable)?;
+                inventory.add(object, &memory).map_err(unreadable)?;
                 let faults = inventory.configurations[before..].iter().flat_map(Configuration::faults);
                 diagnostics.extend(faults.map(|fault| (Some(Position { manifest: index, document }), fault)));
             }

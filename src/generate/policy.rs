@@ -128,15 +128,28 @@ impl Policy {
 
     /// The warnings, and one for each kind that a rule matches and the catalog lacks: it would never apply.
     pub fn findings(&self, catalog: &Catalog) -> Vec<Diagnostic> {
-        let matchers = self.rules.iter().filter_map(|rule| match &rule.body {
-            Body::Classic(rule) => Some(&rule.matcher),
-            Body::Generating(_) => None,
-        });
-        let kinds = matchers.flat_map(|matcher| matcher.blocks()).flat_map(|block| &block.kinds);
-        let misses = kinds.filter(|kind| catalog.kind_resolution(kind).resources.is_empty());
-        let warning = |kind: &String| Diagnostic::warning("unknown-kind", catalog.explain_miss(kind));
-        let unknown = misses.take(MAX_UNKNOWN_KINDS).map(|kind| warning(kind).about(self.reference.clone()));
-        self.warnings.iter().cloned().chain(unknown).collect()
+        let of_rule = |rule: &Rule| -> Vec<Diagnostic> {
+            match &rule.body {
+                Body::Classic(rule) => {
+                    let kinds = rule.matcher.blocks().flat_map(|block| &block.kinds);
+                    let misses = kinds.filter(|kind| catalog.kind_resolution(kind).resources.is_empty());
+                    let warning =
+                        |kind: &String| Diagnostic::warning("unknown-kind", catalog.explain_miss(kind));
+                    misses.take(MAX_UNKNOWN_KINDS).map(warning).collect()
+                }
+                Body::Generating(rule) => {
+                    let doubts = rule.doubts_about_resources(catalog).take(MAX_UNKNOWN_KINDS);
+                    doubts.map(|message| Diagnostic::warning("unknown-resource", message)).collect()
+                }
+            }
+        };
+        let unknown = self.rules.iter().flat_map(of_rule).take(MAX_UNKNOWN_KINDS);
+        self.warnings.iter().cloned().chain(unknown.map(|it| it.about(self.reference.clone()))).collect()
+    }
+
+    /// Whether it has a rule that generates, or a slip that may hide one.
+    pub fn may_generate(&self) -> bool {
+        !self.rules.is_empty() || self.warnings.iter().any(|it| matches!(it.code, "no-rules" | "no-action"))
     }
 
     pub fn rule(&self, name: &str) -> Option<&Rule> {

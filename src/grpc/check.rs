@@ -10,6 +10,7 @@ use crate::admission::inventory::{Inventory, Part};
 use crate::catalog::Catalog;
 use crate::check::{self, Lookups, MAX_MATCHERS, Matcher, Options, Profile, Report, Verdict};
 use crate::cluster::{self, webhooks};
+use crate::quota::Quota;
 use crate::{manifest, parallel};
 
 pub async fn call(service: &Service, request: pb::CheckRequest) -> Result<pb::CheckResponse, Status> {
@@ -55,7 +56,8 @@ pub(super) fn unread(error: cluster::Error) -> Status {
 }
 
 fn inventory(manifests: Vec<String>) -> Result<Inventory, Status> {
-    let read = |text: String| manifest::read(&text)?.iter().map(Part::read).collect();
+    let memory = Quota::new(manifest::MAX_TOTAL_BYTES);
+    let read = |text: String| manifest::read(&text)?.iter().map(|it| Part::read(it, &memory)).collect();
     // Every result is kept, so that the error is always that of the first bad manifest.
     let results: Vec<Result<Vec<Part>, manifest::Error>> = parallel::map(manifests, read);
     let mut inventory = Inventory::default();

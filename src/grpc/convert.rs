@@ -10,10 +10,8 @@ use crate::admission::{Event, Operation, RequestError, User};
 use crate::catalog::{Catalog, Source};
 use crate::cluster::Unavailable;
 use crate::diagnostic::{Diagnostic, ObjectRef, Severity};
-use crate::manifest::{self, Document};
-
-/// What the objects of one request field may take once they are decoded.
-const MAX_FIELD_BYTES: usize = 256 << 20;
+use crate::manifest::{self, Document, MAX_TOTAL_BYTES};
+use crate::quota::Quota;
 
 /// The status for text that cannot be read; `field` names it, as in "manifests[2]".
 pub fn unreadable(field: impl Display, error: &manifest::Error) -> Status {
@@ -44,16 +42,12 @@ fn read_each<'a, T>(
     texts: &'a [String],
     convert: impl Fn(Document<'a>) -> Result<T, manifest::Error>,
 ) -> Result<Vec<T>, Status> {
-    let (mut objects, mut weight) = (Vec::new(), 0);
+    let (mut objects, memory) = (Vec::new(), Quota::new(MAX_TOTAL_BYTES));
     for (index, text) in texts.iter().enumerate() {
         let unreadable = |error| unreadable(format_args!("{field}[{index}]"), &error);
         for document in manifest::read(text).map_err(unreadable)? {
-            weight += manifest::weight(&document.json);
-            if weight > MAX_FIELD_BYTES {
-                let limit = MAX_FIELD_BYTES >> 20;
-                return Err(Status::resource_exhausted(format!(
-                    "{field}: in memory, its objects would pass the limit of {limit} MiB"
-                )));
+            if !memory.spend(manifest::weight(&document.json)) {
+                return Err(unreadable(manifest::Error::too_heavy(document.line)));
             }
             objects.push(convert(document).map_err(unreadable)?);
         }

@@ -27,8 +27,9 @@ fn for_policy(text: &str, options: Options) -> Result<pb::DefaultResponse, Statu
     let [document] = documents.as_slice() else {
         return Err(invalid(&format!("expected one object, found {}; a patch is for one", documents.len())));
     };
-    defaults::check_size(&document.json).map_err(|error| Status::resource_exhausted(error.to_string()))?;
     let policy = Policy::read(&document.json).map_err(|error| invalid(&error))?;
+    defaults::check_size(&policy, &document.json)
+        .map_err(|error| Status::resource_exhausted(error.to_string()))?;
     let object: Value = document.decode().map_err(|error| invalid(&error))?;
     let defaulted = defaults::apply(&policy, object, options).map_err(|error| invalid(&error))?;
     Ok(pb::DefaultResponse {
@@ -36,6 +37,7 @@ fn for_policy(text: &str, options: Options) -> Result<pb::DefaultResponse, Statu
         messages: defaulted.messages(),
         autogen: defaulted.autogen.to_string(),
         admission_review: String::new(),
+        diagnostics: convert::each(policy.diagnostics),
     })
 }
 
@@ -47,5 +49,6 @@ fn for_review(text: &str, options: Options) -> Result<pb::DefaultResponse, Statu
         messages: reviewed.messages,
         autogen: reviewed.autogen.to_string(),
         admission_review: reviewed.review.to_string(),
+        diagnostics: convert::each(reviewed.diagnostics),
     })
 }

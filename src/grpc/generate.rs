@@ -77,7 +77,7 @@ fn on_a_snapshot(
 
 /// Of policies that the call brings. Nothing else would tell why a misspelt one does not apply.
 fn findings(policies: &[Arc<Policy>], catalog: &Catalog) -> BTreeSet<Diagnostic> {
-    let generating = policies.iter().filter(|policy| !policy.rules.is_empty());
+    let generating = policies.iter().filter(|policy| policy.may_generate());
     generating.flat_map(|policy| policy.findings(catalog)).take(MAX_DIAGNOSTICS).collect()
 }
 

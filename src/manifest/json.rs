@@ -201,7 +201,7 @@ impl<'a> Lines<'a> {
 }
 
 /// Sums in bytes, a chunk at a time, which the compiler turns into vector instructions.
-fn count(text: &str, wanted: impl Fn(u8) -> bool) -> usize {
+pub(super) fn count(text: &str, wanted: impl Fn(u8) -> bool) -> usize {
     let in_chunk = |chunk: &[u8]| chunk.iter().map(|&byte| u8::from(wanted(byte))).sum::<u8>();
     text.as_bytes().chunks(128).map(|chunk| usize::from(in_chunk(chunk))).sum()
 }

@@ -16,9 +16,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::caller;
+use crate::quota::Quota;
 
 pub use locate::{Locator, locate};
-pub use weight::weight;
+pub use weight::{MAX_TOTAL_BYTES, weight};
 
 /// How deep maps and lists may nest.
 pub const MAX_DEPTH: usize = 100;
@@ -42,6 +43,15 @@ impl Document<'_> {
     /// The object as a `T`. A failure is placed at the start of the object.
     pub fn decode<'s, T: Deserialize<'s>>(&'s self) -> Result<T, Error> {
         serde_json::from_str(&self.json).map_err(|error| self.error(json::cause_in(&self.json, &error)))
+    }
+
+    /// As [`Self::decode`], for a caller that keeps many. `memory` is a quota of [`MAX_TOTAL_BYTES`].
+    pub fn keep<'s, T: Deserialize<'s>>(&'s self, memory: &Quota) -> Result<T, Error> {
+        if memory.spend(weight::rough_weight(&self.json)) {
+            self.decode()
+        } else {
+            Err(Error::too_heavy(self.line))
+        }
     }
 
     /// An error at the start of the object.
@@ -101,6 +111,16 @@ impl Error {
 
     fn too_many(line: usize) -> Self {
         Self::limit(line, 1, format!("one text holds more objects than the limit of {MAX_OBJECTS}"))
+    }
+
+    /// For the object at which a quota of [`MAX_TOTAL_BYTES`] runs out.
+    pub fn too_heavy(line: usize) -> Self {
+        let limit = MAX_TOTAL_BYTES >> 20;
+        Self::limit(
+            line,
+            1,
+            format!("in memory, all the objects together would pass the limit of {limit} MiB"),
+        )
     }
 
     /// Whether the text passed a stated limit, as opposed to being malformed.

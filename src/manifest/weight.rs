@@ -3,9 +3,12 @@
 //! Small maps take a hundred times their text, so a limit on a request's size does not bound memory.
 
 use super::Error;
+use super::json::count;
 
 /// About 100,000 maps; the largest objects of real clusters have some ten thousand.
 const MAX_OBJECT_BYTES: usize = 64 << 20;
+/// For all that is kept of the objects in one request field.
+pub const MAX_TOTAL_BYTES: usize = 256 << 20;
 
 /// A map's first node has room for eleven entries, and a list's for four items.
 const MAP_BYTES: usize = 640;
@@ -28,6 +31,12 @@ pub fn weight(json: &str) -> usize {
         }
     }
     total
+}
+
+/// As [`weight`] and many times as fast, but brackets and commas count inside strings too.
+pub(super) fn rough_weight(json: &str) -> usize {
+    let of = |mark: u8, bytes: usize| count(json, |byte| byte == mark) * bytes;
+    json.len() + of(b'{', MAP_BYTES) + of(b'[', LIST_BYTES) + of(b',', VALUE_BYTES)
 }
 
 /// Whether JSON of this length is too short to be too heavy, and so need not be scanned.

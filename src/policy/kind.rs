@@ -113,7 +113,8 @@ impl PolicyKind {
             return Some(exact);
         }
         let group = group_of(api_version);
-        let in_kyverno_group = nearest(group, [CLASSIC_GROUP, CEL_GROUP]).is_some();
+        let in_kyverno_group = nearest(group, [CLASSIC_GROUP, CEL_GROUP]).is_some()
+            || (api_version.to_lowercase().contains("kyverno") && Self::nearest(kind).is_some());
         let has_no_group = api_version.is_empty() || api_version == "v1";
         if !in_kyverno_group && !has_no_group {
             return None;

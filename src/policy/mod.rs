@@ -36,6 +36,8 @@ pub struct Policy {
     pub body: Body,
     /// What is wrong with the policy's text.
     pub diagnostics: Vec<Diagnostic>,
+    /// About what it takes in memory.
+    pub bytes: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -108,7 +110,9 @@ impl Policy {
             family => cel::read(&root, family),
         };
         let diagnostics = findings.finish(&reference);
-        Ok(Self { reference, kind, webhook, body, diagnostics })
+        let bytes =
+            size_of::<Self>() + tree.weight() + diagnostics.iter().map(Diagnostic::bytes).sum::<usize>();
+        Ok(Self { reference, kind, webhook, body, diagnostics, bytes })
     }
 
     /// The one namespace that the policy acts in, if it has one and states it.

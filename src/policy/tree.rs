@@ -51,13 +51,26 @@ impl<'a> Node<'a> {
         Builder { arena, skips: false }.build(json)
     }
 
-    pub fn to_value(&self) -> Value {
+    /// About the bytes of a policy that is read from it. Rules and blocks, its large parts, are maps in lists.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Text(text) => 32 + text.len(),
+            Self::List(items) => items
+                .iter()
+                .map(|item| item.weight() + if matches!(item, Self::Map(_)) { 320 } else { 32 })
+                .sum(),
+            Self::Map(entries) => entries.iter().map(|(key, node)| 16 + key.len() + node.weight()).sum(),
+            _ => 0,
+        }
+    }
+
+    pub fn to_value(self) -> Value {
         match self {
             Self::Null | Self::Skipped => Value::Null,
-            Self::Bool(flag) => (*flag).into(),
-            Self::Number(number) => (*number).into(),
-            Self::Text(text) => (*text).into(),
-            Self::List(items) => items.iter().map(Self::to_value).collect(),
+            Self::Bool(flag) => flag.into(),
+            Self::Number(number) => number.into(),
+            Self::Text(text) => text.into(),
+            Self::List(items) => items.iter().copied().map(Self::to_value).collect(),
             Self::Map(entries) => {
                 entries.iter().map(|(key, node)| (key.to_string(), node.to_value())).collect()
             }

@@ -150,6 +150,7 @@ fn mistakes_are_findings_that_name_them() {
         (widgets("*"), "failurePolicy: ignore", "invalid-webhook", "ignore"),
         (widgets("*"), "failurepolicy: Ignore", "unknown-field", "did you mean failurePolicy"),
         (widgets("create"), "", "invalid-webhook", "create"),
+        (rule("", "Pods", "*"), "", "unknown-resource", "Pods"),
     ] {
         let finding = check(&[validating(webhook(&[rule], fields))]).verdicts.remove(0).diagnostics.remove(0);
         assert!(finding.code == code && finding.message.contains(named), "{finding:?}");

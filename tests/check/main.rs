@@ -63,7 +63,7 @@ fn validating(webhook: Value) -> Value {
 fn check_with(options: &Options, objects: &[Value]) -> Report {
     let mut inventory = Inventory::default();
     for document in manifest::read(&json!(objects).to_string()).unwrap() {
-        inventory.add(&document).unwrap();
+        inventory.add(&document, &policyc::quota::Quota::new(usize::MAX)).unwrap();
     }
     let catalog = inventory.catalog(Catalog::embedded()).unwrap();
     check::check(inventory, &catalog, options).unwrap()

@@ -72,14 +72,19 @@ async fn each_cause_gives_the_plan() {
 #[tokio::test]
 async fn a_misspelling_is_named_even_if_the_rule_does_not_apply() {
     let sidecar = Sidecar::start(&[]).await;
-    for (resources, named) in [
-        (json!({"kinds": ["Namspace"]}), "Namspace"),
-        (json!({"kinds": ["Namespace"], "operations": ["delete"]}), "delete"),
-    ] {
+    let matching = |resources: Value| {
         let mut policy = policy();
         policy["spec"]["rules"][0]["match"] = json!({"any": [{"resources": resources}]});
-        let request =
-            pb::GenerateRequest { policies: vec![policy.to_string()], ..request(created(&shop()), &[]) };
+        policy.to_string()
+    };
+    let generating = generating_policy("true", json!({})).to_string();
+    for (policy, named) in [
+        (matching(json!({"kinds": ["Namspace"]})), "Namspace"),
+        (matching(json!({"kinds": ["Namespace"], "operations": ["delete"]})), "delete"),
+        (policy().to_string().replace("\"rules", "\"Rules"), "Rules"),
+        (generating.replace("\"namespaces", "\"Namespace"), "did you mean namespaces"),
+    ] {
+        let request = pb::GenerateRequest { policies: vec![policy], ..request(created(&shop()), &[]) };
         let response = sidecar.client().generate(request).await.unwrap().into_inner();
         assert!(response.diagnostics.iter().any(|it| it.message.contains(named)), "{response:?}");
     }
@@ -153,6 +158,14 @@ fn the_command_prints_objects_or_names_the_failure() {
         "{failed:?}"
     );
     assert_eq!(command(&shop(), &shop(), &[], &[]).code, 2);
+}
+
+#[test]
+fn the_old_object_must_be_the_same_one() {
+    let old = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&old, namespace("other", json!({})).to_string()).unwrap();
+    let outcome = command(&policy(), &shop(), &[], &["--old", old.path().to_str().unwrap()]);
+    assert!(outcome.code == 2 && outcome.stderr.contains("--old has Namespace other"), "{outcome:?}");
 }
 
 #[test]

@@ -63,6 +63,25 @@ pub const CALLS: &[Excess] = &[
     ("a value's memory", "limit of 64 MiB", || Call::cel("1", small_maps(8 << 20))),
     ("a snapshot's memory", "limit of 256 MiB", || in_a_snapshot(vec![small_maps(80_000); 100])),
     ("a snapshot's aliases", "limit of 256 MiB", || in_a_snapshot(vec![aliased_maps(); 1000])),
+    ("policies' memory", "limit of 256 MiB", || {
+        let blocks = rule(0, json!({"match": {"any": many(50_000, |_| json!({}))}}));
+        Call::compile(vec![classic(0, vec![blocks]).to_string(); 100])
+    }),
+    ("demands' memory", "limit of 256 MiB", || {
+        let rule = patched(resource_rule(names("r", 1000)), json!({"apiGroups": names("a.b", 8)}));
+        let patch = json!({"matchConstraints": {"resourceRules": [rule]}});
+        Call::compile(many(500, |at| cel_policy("ValidatingPolicy", at, patch.clone())))
+    }),
+    ("configurations' memory", "limit of 256 MiB", || {
+        let head = "apiVersion: admissionregistration.k8s.io/v1\nkind: MutatingWebhookConfiguration\n";
+        Call::check(vec![format!("{head}{}", aliased_maps()); 20])
+    }),
+    ("controllers to derive rules for", "limit of 8 MiB", || {
+        let annotations =
+            json!({"pod-policies.kyverno.io/autogen-controllers": names("K", 10_000).join(",")});
+        let policy = classic(0, many(600, |at| rule(at, json!({}))));
+        Call::default(patched(policy, json!({"metadata": {"annotations": annotations}})))
+    }),
     ("values in YAML", "limit of 2000000", || Call::compile([format!("a:\n{}", "- a: 0\n".repeat(8 << 20))])),
     ("objects in a text", "limit of 100000", || Call::compile(["{}".repeat(30 << 20)])),
     ("objects in a List", "limit of 100000", || Call::compile([format!("[{}{{}}]", "{},".repeat(20 << 20))])),

@@ -94,7 +94,7 @@ pub const SHAPES: &[Shape] = &[
         let policy = |at| classic(at, vec![rule(0, matching(json!({"kinds": [format!("Thing{at}")]})))]);
         Call::compile(many(n, |at| [crd(at, 1), policy(at)]).concat())
     }),
-    ("Compile: versions of a definition", 5_000, |n| {
+    ("Compile: versions of a definition", 1_000, |n| {
         Call::compile([crd(0, n), classic(0, vec![rule(0, matching(json!({"kinds": ["Thing0"]})))])])
     }),
     ("Compile: live webhooks", 10_000, |n| {

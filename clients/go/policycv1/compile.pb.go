@@ -1459,8 +1459,10 @@ type DefaultResponse struct {
 	Autogen string `protobuf:"bytes,3,opt,name=autogen,proto3" json:"autogen,omitempty"`
 	// The AdmissionReview to send back, when the subject was an admission request.
 	AdmissionReview string `protobuf:"bytes,4,opt,name=admission_review,json=admissionReview,proto3" json:"admission_review,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// What is wrong with the policy, such as a misspelt kind. Defaulting mends none of it.
+	Diagnostics   []*Diagnostic `protobuf:"bytes,5,rep,name=diagnostics,proto3" json:"diagnostics,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DefaultResponse) Reset() {
@@ -1519,6 +1521,13 @@ func (x *DefaultResponse) GetAdmissionReview() string {
 		return x.AdmissionReview
 	}
 	return ""
+}
+
+func (x *DefaultResponse) GetDiagnostics() []*Diagnostic {
+	if x != nil {
+		return x.Diagnostics
+	}
+	return nil
 }
 
 var File_policyc_v1_compile_proto protoreflect.FileDescriptor
@@ -1643,12 +1652,13 @@ const file_policyc_v1_compile_proto_rawDesc = "" +
 	"\x06policy\x18\x01 \x01(\tH\x00R\x06policy\x12-\n" +
 	"\x11admission_request\x18\x02 \x01(\tH\x00R\x10admissionRequest\x12%\n" +
 	"\x0einline_autogen\x18\x03 \x01(\bR\rinlineAutogenB\t\n" +
-	"\asubject\"\x88\x01\n" +
+	"\asubject\"\xc2\x01\n" +
 	"\x0fDefaultResponse\x12\x14\n" +
 	"\x05patch\x18\x01 \x01(\tR\x05patch\x12\x1a\n" +
 	"\bmessages\x18\x02 \x03(\tR\bmessages\x12\x18\n" +
 	"\aautogen\x18\x03 \x01(\tR\aautogen\x12)\n" +
-	"\x10admission_review\x18\x04 \x01(\tR\x0fadmissionReview*e\n" +
+	"\x10admission_review\x18\x04 \x01(\tR\x0fadmissionReview\x128\n" +
+	"\vdiagnostics\x18\x05 \x03(\v2\x16.policyc.v1.DiagnosticR\vdiagnostics*e\n" +
 	"\tNarrowing\x12\x19\n" +
 	"\x15NARROWING_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eNARROWING_FULL\x10\x01\x12\x15\n" +
@@ -1730,11 +1740,12 @@ var file_policyc_v1_compile_proto_depIdxs = []int32{
 	22, // 26: policyc.v1.ExplainResponse.diagnostics:type_name -> policyc.v1.Diagnostic
 	16, // 27: policyc.v1.Route.rules:type_name -> policyc.v1.RuleRef
 	24, // 28: policyc.v1.RuleRef.policy:type_name -> policyc.v1.ObjectRef
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	22, // 29: policyc.v1.DefaultResponse.diagnostics:type_name -> policyc.v1.Diagnostic
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_policyc_v1_compile_proto_init() }

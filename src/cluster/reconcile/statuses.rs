@@ -228,7 +228,7 @@ async fn write(
 fn patch(verdict: &Verdict, with_autogen: bool) -> Result<Option<String>, Error> {
     let object = &verdict.stored.object;
     let (policy, stored) = read(&object.json).or_else(|_| read(&without_spec(&object.json)?))?;
-    let with_autogen = with_autogen && defaults::check_size(&object.json).is_ok();
+    let with_autogen = with_autogen && defaults::check_size(&policy, &object.json).is_ok();
     let autogen = if with_autogen { defaults::autogen(&policy, &stored) } else { json!({}) };
     let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let status = status::desired(&policy, &stored, autogen, verdict.fault.as_deref(), &now);

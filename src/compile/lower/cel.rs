@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::{Job, follow_up_operations, for_follow_up, in_namespaces};
 use crate::admission::names;
-use crate::catalog::Source;
 use crate::compile::demand::{Origin, Stage};
 use crate::compile::kinds::in_each_scope;
 use crate::compile::labels::{Filter, Selector};
@@ -117,17 +116,9 @@ fn scoped(job: &mut Job<'_, '_>, target: Target, origin: Origin) -> Vec<Target> 
         let is_in_scope = target.scope == Scope::Any || target.scope == scope;
         return if is_in_scope { vec![Target { scope, ..target }] } else { Vec::new() };
     }
-    // A rule lists every combination of its groups and resources, so only a name that no group has is suspect.
-    let is_suspect = catalog.source() == Source::Cluster || !target.group.contains('.');
-    if is_suspect && target.resource != "*" {
-        let served = catalog.resolve_resource(&target.resource);
-        if !served.iter().any(|it| it.resource == target.resource) {
-            let hint = served.first().map_or(String::new(), |it| format!("; did you mean {}?", it.resource));
-            let message =
-                format!("no resource called {:?} is served, though it is routed{hint}", target.resource);
-            let field = format!("spec.matchConstraints.resourceRules[{}].resources", origin.index);
-            job.report(Diagnostic::warning("unknown-resource", message).at(field));
-        }
+    if let Some(message) = catalog.doubt_about_resource(&target.group, &target.resource) {
+        let field = format!("spec.matchConstraints.resourceRules[{}].resources", origin.index);
+        job.report(Diagnostic::warning("unknown-resource", message).at(field));
     }
     in_each_scope(&target)
 }

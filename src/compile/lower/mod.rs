@@ -112,7 +112,7 @@ impl Job<'_, '_> {
             (self.claims(&path_name), resolves)
         };
         let ready = resolves && !self.diagnostics.iter().any(Diagnostic::is_error);
-        Lowered { claims, path_name, diagnostics: self.diagnostics, ready }
+        Lowered::new(claims, path_name, self.diagnostics, ready)
     }
 
     /// Fills `demands`, and tells whether any of the policy's kinds resolves.

@@ -207,6 +207,14 @@ impl Rule {
         })
     }
 
+    pub fn doubts_about_resources(&self, catalog: &Catalog) -> impl Iterator<Item = String> {
+        self.constraints.resource_rules.iter().flatten().map(rule::Rule::from).flat_map(move |rule| {
+            let group = rule.groups.iter().max_by_key(|group| group.contains('.')).map_or("", String::as_str);
+            let resources = rule.resources.iter().filter_map(|entry| entry.split('/').next());
+            resources.filter_map(move |resource| catalog.doubt_about_resource(group, resource))
+        })
+    }
+
     /// The resources that the constraints name.
     pub fn resources<'c>(&self, catalog: &'c Catalog) -> Vec<&'c Resource> {
         let named = |resource: &&Resource| {

@@ -23,6 +23,23 @@ pub fn derive(policy: &ClassicPolicy, written: &Value) -> Vec<Value> {
     rules.map(write).collect()
 }
 
+/// About what a list of custom controllers adds, since every block of a derived rule gets a copy.
+pub fn copied_bytes(policy: &ClassicPolicy) -> usize {
+    let listed = policy
+        .derivations()
+        .iter()
+        .flat_map(|it| &it.kinds)
+        .filter(|kind| CONTROLLERS.iter().all(|it| it.selector != **kind))
+        .map(|kind| 64 + kind.len())
+        .sum::<usize>();
+    listed
+        * policy
+            .rules
+            .iter()
+            .map(|rule| rule.matches.blocks.len() + rule.excludes.blocks.len())
+            .sum::<usize>()
+}
+
 fn derive_rule(rule: &Rule, mut body: Value, derivation: &Derivation) -> Value {
     let path = derivation.template.path();
     set_kinds(&mut body, "match", &rule.matches, derivation, |form, block| derivation.replaces(form, block));

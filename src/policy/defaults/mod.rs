@@ -56,9 +56,10 @@ pub struct Unreadable {
     pub problem: String,
 }
 
-/// Refuses a policy, given as JSON, that is too large for [`apply`] and [`autogen`].
-pub fn check_size(json: &str) -> Result<(), Unreadable> {
-    if manifest::weight(json) <= MAX_POLICY_BYTES {
+/// Refuses a policy, which was read from `json`, that is too large for [`apply`] and [`autogen`].
+pub fn check_size(policy: &Policy, json: &str) -> Result<(), Unreadable> {
+    let copied = if let Body::Classic(body) = &policy.body { classic::copied_bytes(body) } else { 0 };
+    if manifest::weight(json) + copied <= MAX_POLICY_BYTES {
         return Ok(());
     }
     let problem =

@@ -5,6 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::{Defaulted, Options, apply, check_size};
+use crate::diagnostic::Diagnostic;
 use crate::policy::Policy;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,6 +20,8 @@ pub struct Reviewed {
     /// One for each change, or why the policy cannot be read.
     pub messages: Vec<String>,
     pub autogen: Value,
+    /// What is wrong with the policy.
+    pub diagnostics: Vec<Diagnostic>,
 }
 
 /// Answers an AdmissionReview, or its `request`.
@@ -29,7 +32,8 @@ pub fn review(asked: &Value, options: Options) -> Result<Reviewed, NotAReview> {
     }
     let mut response = json!({"uid": request["uid"].as_str().unwrap_or_default(), "allowed": true});
     let (mut patch, mut messages, mut autogen) = (json!([]), Vec::new(), json!({}));
-    match (request["operation"] != "DELETE").then(|| default(&request["object"], options)) {
+    let mut diagnostics = Vec::new();
+    match (request["operation"] != "DELETE").then(|| default(&request["object"], options, &mut diagnostics)) {
         None => {}
         Some(Err(reason)) => {
             messages.push(format!("the policy was not defaulted: {reason}"));
@@ -47,16 +51,17 @@ pub fn review(asked: &Value, options: Options) -> Result<Reviewed, NotAReview> {
     }
     let version = if asked["apiVersion"] == "admission.k8s.io/v1beta1" { "v1beta1" } else { "v1" };
     let review = json!({"apiVersion": format!("admission.k8s.io/{version}"), "kind": "AdmissionReview", "response": response});
-    Ok(Reviewed { review, patch, messages, autogen })
+    Ok(Reviewed { review, patch, messages, autogen, diagnostics })
 }
 
-fn default(object: &Value, options: Options) -> Result<Defaulted, String> {
+fn default(object: &Value, options: Options, diagnostics: &mut Vec<Diagnostic>) -> Result<Defaulted, String> {
     if !object.is_object() {
         return Err("the request holds no object".to_owned());
     }
     let json = object.to_string();
-    check_size(&json).map_err(|error| error.to_string())?;
     let policy = Policy::read(&json).map_err(|error| error.to_string())?;
+    diagnostics.clone_from(&policy.diagnostics);
+    check_size(&policy, &json).map_err(|error| error.to_string())?;
     apply(&policy, object.clone(), options).map_err(|error| error.to_string())
 }
 

@@ -688,6 +688,7 @@ class DefaultResponse(google.protobuf.message.Message):
     MESSAGES_FIELD_NUMBER: builtins.int
     AUTOGEN_FIELD_NUMBER: builtins.int
     ADMISSION_REVIEW_FIELD_NUMBER: builtins.int
+    DIAGNOSTICS_FIELD_NUMBER: builtins.int
     patch: builtins.str
     """A JSON Patch; "[]" when nothing is missing."""
     autogen: builtins.str
@@ -698,6 +699,10 @@ class DefaultResponse(google.protobuf.message.Message):
     def messages(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """One for each change."""
 
+    @property
+    def diagnostics(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[policyc.v1.common_pb2.Diagnostic]:
+        """What is wrong with the policy, such as a misspelt kind. Defaulting mends none of it."""
+
     def __init__(
         self,
         *,
@@ -705,7 +710,8 @@ class DefaultResponse(google.protobuf.message.Message):
         messages: collections.abc.Iterable[builtins.str] | None = ...,
         autogen: builtins.str = ...,
         admission_review: builtins.str = ...,
+        diagnostics: collections.abc.Iterable[policyc.v1.common_pb2.Diagnostic] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["admission_review", b"admission_review", "autogen", b"autogen", "messages", b"messages", "patch", b"patch"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["admission_review", b"admission_review", "autogen", b"autogen", "diagnostics", b"diagnostics", "messages", b"messages", "patch", b"patch"]) -> None: ...
 
 global___DefaultResponse = DefaultResponse
