@@ -1,9 +1,12 @@
 //! Compiled forms by their source text, bounded in bytes; the least recently used go first.
 //!
-//! The key is the text itself: tenants write it, and a colliding digest would swap their policies.
+//! A text is hashed once, outside the lock. A hit then compares the text itself: tenants write it, and a
+//! colliding digest would swap their policies.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::quality::RandomState;
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -12,21 +15,32 @@ const ENTRY_BYTES: usize = 96;
 
 pub struct Cache<V> {
     max_bytes: usize,
+    hasher: RandomState,
     state: Mutex<State<V>>,
 }
 
 struct State<V> {
-    entries: LruCache<Box<str>, (Arc<V>, usize)>,
+    entries: LruCache<u64, Entry<V>>,
     bytes: usize,
+}
+
+struct Entry<V> {
+    key: Arc<str>,
+    value: Arc<V>,
+    weight: usize,
 }
 
 impl<V> Cache<V> {
     pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, state: Mutex::new(State { entries: LruCache::unbounded(), bytes: 0 }) }
+        let state = Mutex::new(State { entries: LruCache::unbounded(), bytes: 0 });
+        Self { max_bytes, hasher: RandomState::default(), state }
     }
 
     pub fn get(&self, key: &str) -> Option<Arc<V>> {
-        self.state.lock().entries.get(key).map(|(value, _)| Arc::clone(value))
+        let digest = self.hasher.hash_one(key);
+        let (known, value) =
+            self.state.lock().entries.get(&digest).map(|it| (Arc::clone(&it.key), Arc::clone(&it.value)))?;
+        (*known == *key).then_some(value)
     }
 
     /// `weight` is the value's size in bytes.
@@ -35,13 +49,14 @@ impl<V> Cache<V> {
         if weight > self.max_bytes {
             return;
         }
+        let (digest, entry) = (self.hasher.hash_one(key), Entry { key: key.into(), value, weight });
         let mut state = self.state.lock();
-        let replaced = state.entries.put(key.into(), (value, weight));
-        state.bytes = state.bytes + weight - replaced.map_or(0, |(_, weight)| weight);
+        let replaced = state.entries.put(digest, entry);
+        state.bytes = state.bytes + weight - replaced.map_or(0, |it| it.weight);
         while state.bytes > self.max_bytes
-            && let Some((_, (_, weight))) = state.entries.pop_lru()
+            && let Some((_, evicted)) = state.entries.pop_lru()
         {
-            state.bytes -= weight;
+            state.bytes -= evicted.weight;
         }
     }
 
