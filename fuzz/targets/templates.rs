@@ -9,10 +9,8 @@ libfuzzer_sys::fuzz_target!(|source: &str| {
     let Ok(text) = Text::compile(source) else { return };
     with_env(|env| {
         if let Ok(rendered) = text.render(env).map(|value| value.to_string()) {
-            // A template that reads the whole root gets the canary fairly.
-            assert!(
-                !rendered.contains("tweet $(") || source.contains(['@', '*']) || source.contains("tweet")
-            );
+            // A template that reads the whole root gets the canary fairly, and in JSON a tab spells its t.
+            assert!(!rendered.contains("tweet $(") || source.contains(['@', '*']) || source.contains("weet"));
         }
         if let Ok(url) = text.render_url(env) {
             for mark in ['?', '&', '#'] {
