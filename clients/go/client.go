@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	_ "google.golang.org/grpc/health" // Lets the connection follow the server's health.
+	"google.golang.org/protobuf/proto"
 
 	pb "policyc.example/policyc/policycv1"
 )
@@ -61,7 +62,7 @@ func Connect(ctx context.Context, address string, options ...grpc.DialOption) (*
 		grpc.WithStaticConnWindowSize(2 * windowBytes),
 		grpc.WithWriteBufferSize(bufferBytes),
 		grpc.WithReadBufferSize(bufferBytes),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes), grpc.ForceCodec(unpooled{})),
 		grpc.WithPerRPCCredentials(responseLimit{"policyc-max-response-bytes": strconv.Itoa(maxResponseBytes)}),
 	}
 	connection, err := grpc.NewClient(address, append(defaults, options...)...)
@@ -79,6 +80,20 @@ func Connect(ctx context.Context, address string, options ...grpc.DialOption) (*
 // Close ends the connection and its calls.
 func (c *Client) Close() error {
 	return c.connection.Close()
+}
+
+// unpooled is protobuf in buffers of each message's own size. gRPC's pool would take and clear a whole
+// MiB for every message over 32 KiB.
+type unpooled struct{}
+
+func (unpooled) Name() string { return "proto" }
+
+func (unpooled) Marshal(message any) ([]byte, error) {
+	return proto.Marshal(message.(proto.Message))
+}
+
+func (unpooled) Unmarshal(encoded []byte, message any) error {
+	return proto.Unmarshal(encoded, message.(proto.Message))
 }
 
 // responseLimit tells the server how large a response is welcome. Credentials are gRPC's one hook for

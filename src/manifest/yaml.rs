@@ -17,8 +17,8 @@ use super::{Document, Error, MAX_DEPTH, is_list, weight};
 /// Aliases may add this many times the text's size, and at most the text's size plus `ALIAS_BYTES`.
 const ALIAS_FACTOR: usize = 100;
 const ALIAS_BYTES: usize = 4 << 20;
-/// In one document, whose tree is held whole. A List of 10,000 policies has about half as many.
-const MAX_NODES: usize = 2_000_000;
+/// In one document, whose tree is held whole. A List of 10,000 policies has about 800,000.
+const MAX_NODES: usize = 1_200_000;
 /// About what quotes and separators add to a node in JSON.
 const NODE_BYTES: usize = 3;
 

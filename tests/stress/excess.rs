@@ -82,7 +82,7 @@ pub const CALLS: &[Excess] = &[
         let policy = classic(0, many(600, |at| rule(at, json!({}))));
         Call::default(patched(policy, json!({"metadata": {"annotations": annotations}})))
     }),
-    ("values in YAML", "limit of 2000000", || Call::compile([format!("a:\n{}", "- a: 0\n".repeat(8 << 20))])),
+    ("values in YAML", "limit of 1200000", || Call::compile([format!("a:\n{}", "- a: 0\n".repeat(8 << 20))])),
     ("objects in a text", "limit of 100000", || Call::compile(["{}".repeat(30 << 20)])),
     ("objects in a List", "limit of 100000", || Call::compile([format!("[{}{{}}]", "{},".repeat(20 << 20))])),
     ("policies in Compile", "limit of 50000", || Call::compile(many(50_001, |at| classic(at, Vec::new())))),
