@@ -24,6 +24,7 @@ const ACCEPTED: &[&str] = &[
     "has(object.metadata.labels) && object.metadata.labels.prod == 'true'",
     "object.metadata.?labels['app.kubernetes.io/name'].orValue('') == 'shop'",
     "object.metadata.?annotations[?'a/b'].hasValue()",
+    "object.spec[?'a'].b != 'c'",
     "object.metadata.labels[?'tier'] == optional.of('web')",
     "object.spec.?volumes.orValue([]).size() > 0",
     "(object != null ? object : oldObject).metadata.name.matches('^web-[a-z0-9]{1,5}(-\\\\d+)?$')",
@@ -79,6 +80,7 @@ const REFUSED: &[(&str, &str)] = &[
 fn accepts_the_conditions_that_people_write() {
     for expression in ACCEPTED {
         assert_eq!(check(expression), Ok(()), "{expression}");
+        assert!(policyc::expr::cel::compile(expression).is_ok(), "{expression}");
     }
 }
 

@@ -175,6 +175,10 @@ impl Checker {
                 types.join(", ")
             )));
         };
+        if function.name == "_[?_]" && types.first() == Some(&Type::Dyn) && !self.proves() {
+            // cel-go cannot tell a list's overload from a map's here, and so forgets that the result is optional.
+            return Ok(Type::Dyn);
+        }
         match results.all(|other| first.is_exactly(&other)) {
             true => Ok(first),
             // The API server settles an open type by the order of its overloads.
