@@ -61,15 +61,13 @@ impl Part {
             }
             (api_version, kind) => {
                 let ours = api_version.is_empty() || api_version.starts_with("admission");
-                match nearest(kind, [MUTATING, VALIDATING]).filter(|_| ours) {
-                    Some(meant) => {
-                        Err(document.error(format!("{kind:?} is not a kind; did you mean {meant}?")))
-                    }
-                    None if ours && !kind.is_empty() && document.decode::<Shape>().is_ok() => Err(document.error(format!(
-                        "{kind:?} is not a kind that has webhooks; did you mean {VALIDATING} or {MUTATING}?"
-                    ))),
-                    None => Ok(Self::Nothing),
-                }
+                let has_webhooks = || !kind.is_empty() && document.decode::<Shape>().is_ok();
+                let meant = match nearest(kind, [MUTATING, VALIDATING]) {
+                    Some(meant) if ours => meant.to_owned(),
+                    None if ours && has_webhooks() => format!("{VALIDATING} or {MUTATING}"),
+                    _ => return Ok(Self::Nothing),
+                };
+                Err(document.error(format!("{kind:?} is not a kind; did you mean {meant}?")))
             }
         }
     }

@@ -33,7 +33,7 @@ fn what_was_meant_as_a_configuration_is_never_passed_over() {
     let good = on_pods("CREATE", "");
     for (text, named) in [
         (good.replace("WebhookConf", "WebHookConf"), "did you mean ValidatingWebhookConfiguration"),
-        (good.replace("WebhookConfiguration", "Webhook"), "not a kind that has webhooks"),
+        (good.replace("WebhookConfiguration", "Webhook"), "did you mean ValidatingWebhookConfiguration or"),
         (good.replace("\"kind\"", "\"Kind\""), "no kind"),
         (good.replace("\"webhooks\"", "\"webhook\""), "did you mean webhooks"),
         (good.replace("k8s.io/v1", "k8s.io/v1beta1"), "v1beta1"),
