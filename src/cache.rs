@@ -3,6 +3,7 @@
 //! A text is hashed once, outside the lock. A hit then compares the text itself: tenants write it, and a
 //! colliding digest would swap their policies.
 
+use std::convert::Infallible;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -61,6 +62,12 @@ impl<V> Cache<V> {
     }
 
     /// The value for `key`. `make` gives it with its weight, and runs outside the lock.
+    pub fn get_or(&self, key: &str, make: impl FnOnce() -> (V, usize)) -> Arc<V> {
+        let Ok(value) = self.get_or_try(key, || Ok::<_, Infallible>(make()));
+        value
+    }
+
+    /// As [`Self::get_or`]. An error is not kept.
     pub fn get_or_try<E>(
         &self,
         key: &str,
@@ -87,7 +94,7 @@ mod tests {
     #[test]
     fn evicts_the_least_recently_used_by_weight() {
         let cache = Cache::new(2500);
-        let get = |key, value| *cache.get_or_try(key, || Ok::<_, ()>((value, 1000))).unwrap();
+        let get = |key, value| *cache.get_or(key, || (value, 1000));
         assert_eq!([get("a", 1), get("b", 2), get("a", 9), get("c", 3)], [1, 2, 1, 3]);
         assert_eq!([get("a", 9), get("b", 9)], [1, 9]);
     }

@@ -1,5 +1,7 @@
 //! The syntax that Kubernetes demands of names and labels.
 
+use sha2::{Digest, Sha256};
+
 /// The label that the API server puts on every namespace, and that nobody can change.
 pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
@@ -11,6 +13,11 @@ pub fn is_dns_label(text: &str) -> bool {
 /// The name of most objects: such words, of any length, joined by dots, at most 253 bytes in all.
 pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_word)
+}
+
+/// Eight hex digits that stand for `text` in a name or path.
+pub fn short_digest(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..4])
 }
 
 /// A label's key or a matchCondition's name: a label value that is not empty, after an optional

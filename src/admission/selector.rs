@@ -56,6 +56,12 @@ pub struct Term<'a> {
     pub values: &'a [String],
 }
 
+impl<'a> From<&'a LabelSelectorRequirement> for Term<'a> {
+    fn from(term: &'a LabelSelectorRequirement) -> Self {
+        Self { key: &term.key, operator: &term.operator, values: term.values.as_deref().unwrap_or_default() }
+    }
+}
+
 impl Term<'_> {
     /// Whether the term holds when its key has `value`. An unknown operator never does.
     pub fn accepts(&self, value: Option<&str>) -> bool {
@@ -69,7 +75,8 @@ impl Term<'_> {
         }
     }
 
-    fn validate(&self) -> Result<(), String> {
+    /// Why the API server would refuse the term, if it would.
+    pub fn validate(&self) -> Result<(), String> {
         let Self { key, operator, values } = *self;
         if !is_label_key(key) {
             return Err(format!("{key:?} is not a label key"));
@@ -106,13 +113,9 @@ impl std::fmt::Display for Term<'_> {
 pub fn terms(selector: &LabelSelector) -> impl Iterator<Item = Term<'_>> + Clone {
     let labels = selector.match_labels.iter().flatten();
     let expressions = selector.match_expressions.iter().flatten();
-    labels.map(|(key, value)| Term { key, operator: "In", values: std::slice::from_ref(value) }).chain(
-        expressions.map(|term| Term {
-            key: &term.key,
-            operator: &term.operator,
-            values: term.values.as_deref().unwrap_or_default(),
-        }),
-    )
+    labels
+        .map(|(key, value)| Term { key, operator: "In", values: std::slice::from_ref(value) })
+        .chain(expressions.map(Term::from))
 }
 
 /// Whether the selector has no requirement, and so selects everything.

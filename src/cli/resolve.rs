@@ -40,13 +40,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !args.crds.is_empty() {
         for source in input::read(&args.crds)? {
             for definition in source.values()?.into_iter().filter(is_crd) {
-                crd::Definition::read(&definition).with_context(|| source.name.clone())?;
-                crds.push(definition);
+                crds.push(crd::Definition::read(&definition).with_context(|| source.name.clone())?);
             }
         }
         ensure!(!crds.is_empty(), "--crds holds no CustomResourceDefinition");
     }
-    let catalog = args.cluster.catalog()?.with_crds(&crds)?;
+    let catalog = args.cluster.catalog()?.with_definitions(&crds);
     let resolutions: Vec<_> = args.names.iter().map(|name| resolve(&catalog, name)).collect();
     args.output.output.print(&resolutions)?;
     Ok(output::report(&[], resolutions.iter().flat_map(|resolution| &resolution.diagnostics)))

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
 use super::labels::Filter;
 use super::target::Target;
 use crate::admission::webhook;
@@ -130,9 +128,4 @@ impl Lowered {
         self.claims.iter().map(of_claim).sum::<usize>()
             + self.diagnostics.iter().map(Diagnostic::bytes).sum::<usize>()
     }
-}
-
-/// Eight hex digits that stand for `text` in a name or path.
-pub fn short_digest(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..4])
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Deserialize;
 
 use super::demand::Stage;
@@ -181,16 +181,9 @@ fn terms(selector: &Option<LabelSelector>) -> impl Iterator<Item = Term<'_>> {
 fn add_terms<'a>(selector: &mut Option<LabelSelector>, added: impl Iterator<Item = Term<'a>>) {
     let mut known: BTreeSet<_> = terms(selector).collect();
     let requirements = added
-        .filter(|term| known.insert(*term))
+        .filter(|term| known.insert(*term) && term.validate().is_ok())
         .map(|it| selector::requirement(it.key, it.operator, it.values));
-    let is_valid = |requirement: &LabelSelectorRequirement| {
-        selector::validate(&LabelSelector {
-            match_expressions: Some(vec![requirement.clone()]),
-            match_labels: None,
-        })
-        .is_ok()
-    };
-    for requirement in requirements.filter(is_valid).collect::<Vec<_>>() {
+    for requirement in requirements.collect::<Vec<_>>() {
         selector.get_or_insert_default().match_expressions.get_or_insert_default().push(requirement);
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::demand::{Lane, Sharing, Stage, short_digest};
+use super::demand::{Lane, Sharing, Stage};
 use super::labels::Filter;
 use super::options::{Narrowing, Options};
-use crate::admission::names::NAMESPACE_NAME_LABEL;
+use crate::admission::names::{NAMESPACE_NAME_LABEL, short_digest};
 use crate::policy::{FailurePolicy, Family};
 
 const MAX_NAME_BYTES: usize = 253;

@@ -113,8 +113,8 @@ pub(super) struct Moment(Timestamp, u64);
 impl Policy {
     /// None for anything but a ClusterPolicy, a Policy or a generating policy.
     pub fn read(json: &str) -> Option<Arc<Self>> {
-        let compile = || Ok::<_, ()>((Self::compile(json).map(Arc::new), LEAST_BYTES + json.len() * WEIGHT));
-        CACHE.get_or_try(json, compile).ok().and_then(|cached| Option::clone(&cached))
+        let compile = || (Self::compile(json).map(Arc::new), LEAST_BYTES + json.len() * WEIGHT);
+        Option::clone(&CACHE.get_or(json, compile))
     }
 
     pub fn from_value(object: &Value) -> Option<Arc<Self>> {
@@ -132,9 +132,10 @@ impl Policy {
             match &rule.body {
                 Body::Classic(rule) => {
                     let kinds = rule.matcher.blocks().flat_map(|block| &block.kinds);
-                    let misses = kinds.filter(|kind| catalog.kind_resolution(kind).resources.is_empty());
-                    let warning =
-                        |kind: &String| Diagnostic::warning("unknown-kind", catalog.explain_miss(kind));
+                    let resolutions = kinds.map(|kind| catalog.kind_resolution(kind));
+                    let misses =
+                        resolutions.filter(|it| it.resources.is_empty()).flat_map(|it| it.diagnostics);
+                    let warning = |miss: Diagnostic| Diagnostic::warning("unknown-kind", miss.message);
                     misses.take(MAX_UNKNOWN_KINDS).map(warning).collect()
                 }
                 Body::Generating(rule) => {

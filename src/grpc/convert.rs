@@ -31,9 +31,6 @@ pub fn values(field: &str, texts: &[String]) -> Result<Vec<Value>, Status> {
 
 /// The one value in the request field of this name; null if it is empty.
 pub fn value(field: &str, text: &str) -> Result<Value, Status> {
-    if text.is_empty() {
-        return Ok(Value::Null);
-    }
     manifest::value(text).map_err(|error| unreadable(field, &error))
 }
 

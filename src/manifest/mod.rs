@@ -141,6 +141,10 @@ pub fn values(text: &str) -> Result<Vec<Value>, Error> {
 
 /// The one value in `text`, of any type, with a List left as it is. Empty text is null.
 pub fn value(text: &str) -> Result<Value, Error> {
+    // Most optional fields of a request are empty, and need no parser.
+    if text.is_empty() {
+        return Ok(Value::Null);
+    }
     json_or_yaml(text, json::value, yaml::value)
 }
 

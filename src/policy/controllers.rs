@@ -4,12 +4,11 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use sha2::{Digest, Sha256};
-
 use super::Family;
 use super::cel::CelPolicy;
 use super::classic::{ClassicPolicy, Rule};
 use super::filter::{Block, Form};
+use crate::admission::names::short_digest;
 use crate::catalog::KindSelector;
 
 pub const ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
@@ -156,8 +155,7 @@ impl ClassicPolicy {
         pairs.map(move |(index, rule, derivation)| {
             let mut name = derivation.template.rule_name(&rule.name);
             if !taken.insert(name.clone()) {
-                let hash =
-                    hex::encode(&Sha256::digest([derivation.template.path(), &rule.name].concat())[..4]);
+                let hash = short_digest(&[derivation.template.path(), &rule.name].concat());
                 name =
                     format!("{}-{hash}", &name[..name.floor_char_boundary(MAX_NAME_BYTES - hash.len() - 1)]);
             }

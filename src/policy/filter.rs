@@ -202,9 +202,8 @@ fn read_term(item: &Field<'_>) -> Option<LabelSelectorRequirement> {
             values: (!values.is_empty()).then_some(values),
         }
     });
-    let alone = LabelSelector { match_expressions: Some(vec![term.clone()]), match_labels: None };
-    if understood && let Err(fault) = crate::admission::selector::validate(&alone) {
-        item.error("invalid-selector", fault.to_string());
+    if understood && let Err(fault) = crate::admission::selector::Term::from(&term).validate() {
+        item.error("invalid-selector", fault);
         return None;
     }
     understood.then_some(term)

@@ -2,7 +2,6 @@
 //!
 //! Only a condition on the operation alone is read. Any other may hold for every operation.
 
-use std::convert::Infallible;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -52,9 +51,7 @@ fn allowed_by(condition: &Field<'_>) -> Operations {
     // Policies spell this condition in a handful of ways.
     static KNOWN: LazyLock<Cache<Operations>> = LazyLock::new(|| Cache::new(64 << 10));
     let conditions = Value::Array(vec![condition.node.to_value()]);
-    let Ok(allowed) =
-        KNOWN.get_or_try(&conditions.to_string(), || Ok::<_, Infallible>((tried(&conditions), 0)));
-    *allowed
+    *KNOWN.get_or(&conditions.to_string(), || (tried(&conditions), 0))
 }
 
 fn tried(conditions: &Value) -> Operations {

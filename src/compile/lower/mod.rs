@@ -9,7 +9,7 @@ mod terms;
 use std::sync::{Arc, LazyLock};
 
 use super::context::Context;
-use super::demand::{Claim, Demand, Lane, Lowered, Origin, Settings, Sharing, Stage, short_digest};
+use super::demand::{Claim, Demand, Lane, Lowered, Origin, Settings, Sharing, Stage};
 use super::kinds::{Kinds, in_each_scope};
 use super::labels::{Filter, Selector};
 use super::options::Narrowing;
@@ -96,8 +96,11 @@ fn in_namespaces(names: &[String]) -> Option<Selector> {
 impl Job<'_, '_> {
     fn run(mut self) -> Lowered {
         let name = &self.policy.reference.name;
-        let path_name =
-            if names::is_dns_subdomain(name) { name.clone() } else { format!("x-{}", short_digest(name)) };
+        let path_name = if names::is_dns_subdomain(name) {
+            name.clone()
+        } else {
+            format!("x-{}", names::short_digest(name))
+        };
         let (claims, resolves) = if self.policy.webhook.enforced_natively {
             let message = "its status says that an admission policy of the API server enforces it, so it needs no webhook";
             self.report(Diagnostic::info("no-webhook-needed", message).at("status"));
@@ -307,7 +310,7 @@ impl Job<'_, '_> {
                 name: path_name.to_owned(),
                 reinvoked,
             };
-            let selectors = settings.written_selectors.as_deref().map(short_digest);
+            let selectors = settings.written_selectors.as_deref().map(names::short_digest);
             (if is_own { own() } else { Sharing::Shared { reinvoked, selectors } }, settings)
         };
         settings.timeout_seconds = policy.webhook.timeout_seconds.unwrap_or(options.timeout_seconds);

@@ -4,7 +4,6 @@
 //! The API server checks types, and then computes the constant parts while it plans the program; both
 //! steps can fail.
 
-use std::convert::Infallible;
 use std::sync::LazyLock;
 
 use regex_syntax::ast::{self, Ast};
@@ -37,10 +36,10 @@ pub fn check(expression: &str) -> Result<(), Refusal> {
 pub fn check_for(expression: &str, minor: u32) -> Result<(), Refusal> {
     static VERDICTS: LazyLock<Cache<Result<(), Refusal>>> = LazyLock::new(|| Cache::new(CACHE_BYTES));
 
-    let Ok(verdict) = VERDICTS.get_or_try(&format!("{minor} {expression}"), || {
+    let verdict = VERDICTS.get_or(&format!("{minor} {expression}"), || {
         let verdict = prove(expression, minor).map_err(|error| Refusal { reason: error.message });
         let weight = verdict.as_ref().map_or_else(|refusal| refusal.reason.len(), |()| 0);
-        Ok::<_, Infallible>((verdict, weight))
+        (verdict, weight)
     });
     (*verdict).clone()
 }

@@ -25,7 +25,6 @@ mod types;
 mod value;
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 
 pub use budget::{Budget, MAX_BYTES, MAX_STEPS};
@@ -59,7 +58,7 @@ impl Program {
 pub fn compile(text: &str) -> Result<Arc<Program>, Error> {
     static PROGRAMS: LazyLock<Cache<Result<Arc<Program>, Error>>> = LazyLock::new(|| Cache::new(CACHE_BYTES));
 
-    let Ok(compiled) = PROGRAMS.get_or_try(text, || {
+    let compiled = PROGRAMS.get_or(text, || {
         let mut weight = text.len();
         let compiled = syntax::parse(text).and_then(|root| {
             typecheck::infer(&root, typecheck::Question::MayRun)?;
@@ -73,7 +72,7 @@ pub fn compile(text: &str) -> Result<Arc<Program>, Error> {
             })?;
             Ok(Arc::new(Program { root, variables }))
         });
-        Ok::<_, Infallible>((compiled, weight))
+        (compiled, weight)
     });
     (*compiled).clone()
 }
