@@ -208,6 +208,8 @@ fn a_wrong_crd_names_its_field() {
         (crd("apps", "Loom", "looms", "Cluster", served()), "spec.group"),
         (crd("example.com", "Loom", "looms", "cluster", served()), "spec.scope"),
         (crd("example.com", "Loom", "looms", "Cluster", json!([{}])), "spec.versions[0].name"),
+        (crd("example.com", "Loom", "looms", "Cluster", json!(vec![&served()[0]; 1001])), "spec.versions"),
+        (crd("example.com", &"L".repeat(2049), "looms", "Cluster", served()), "spec.names"),
         (json!({"kind": "Pod"}), "kind"),
     ] {
         assert_eq!(Catalog::embedded().with_crds(&[crd]).unwrap_err().field, field);

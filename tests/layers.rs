@@ -30,7 +30,7 @@ const LAYERS: [&str; 18] = [
 fn each_layer_uses_only_those_above_it_and_the_core_does_no_io() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let uses = Regex::new(r"crate::(?:\{([^;]*)\};|(\w+))").unwrap();
-    let impure = Regex::new(r"\b(tokio|tonic|kube|hyper|prost)::|\basync\b[^.\n]*\(|std::(fs|env|process)\b|thread::(spawn|sleep)|(Instant|SystemTime|Timestamp)::now|rand::rng\(").unwrap();
+    let impure = Regex::new(r"\b(tokio|tonic|kube|hyper|prost)::|\basync\b[^.\n]*\(|std::(fs|env|process|thread)\b|thread::(spawn|sleep)|(Instant|SystemTime|Timestamp)::now|rand::rng\(").unwrap();
     let position = |name: &str| LAYERS.iter().position(|layer| *layer == name);
     let mut files = 0;
     for entry in walkdir::WalkDir::new(&source).into_iter().map(Result::unwrap) {
@@ -53,6 +53,8 @@ fn each_layer_uses_only_those_above_it_and_the_core_does_no_io() {
             assert!(named.filter_map(position).all(|used| used <= own), "{path:?} has {}", &found[0]);
         }
         if Some(own) < position("cluster") {
+            // The number of cores decides how fast a result comes, never what it is.
+            let code = code.replace("std::thread::available_parallelism", "");
             assert_eq!(impure.find(&code).map(|it| it.as_str()), None, "in {path:?}");
         }
         files += 1;
