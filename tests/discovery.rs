@@ -300,6 +300,9 @@ async fn a_failing_aggregated_api_keeps_its_last_known_resources() {
 async fn a_cluster_that_is_down_never_falls_back_to_the_table() {
     let mut api = ApiServer::start().await;
     api.install_crd(&crd("Kiln", "example.com").to_string()).await;
+    // A CRD is served before discovery lists it, and a restart vouches only for those that it listed.
+    let is_listed = async || run(&["resolve", "Kiln", "--kubeconfig", api.kubeconfig()], "").code == 0;
+    until("discovery to list the CRD", is_listed).await;
     api.stop();
     let command = run(&["resolve", "Pod", "--kubeconfig", api.kubeconfig()], "");
     assert!(command.code == 2 && command.stdout.is_empty() && command.stderr.contains("cannot be reached"));
@@ -309,7 +312,8 @@ async fn a_cluster_that_is_down_never_falls_back_to_the_table() {
 
     api.restart().await;
     sidecar.serving().await;
-    assert_eq!(resolve(&sidecar, "Kiln").await.resources.len(), 2, "the first catalog is whole");
+    let first = resolve(&sidecar, "Kiln").await;
+    assert_eq!(first.resources.len(), 2, "the first catalog is whole: {first:?}");
 
     api.stop();
     until("doubt about a miss", async || {
